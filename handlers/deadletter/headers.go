@@ -1,0 +1,163 @@
+package deadletter
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spillway-streams/spillway/handlers"
+	"github.com/spillway-streams/spillway/internal/errinfo"
+	"github.com/spillway-streams/spillway/internal/view"
+	"github.com/spillway-streams/spillway/record"
+)
+
+const (
+	headerVersion = "1"
+	ownPrefix     = "spillway."
+	// escapedPrefix replaces ownPrefix on the source record's headers. Those come back whole,
+	// and can never be taken for the letter's own.
+	escapedPrefix = "spillway.original."
+)
+
+// ErrNotLetter means that a record or a line is not a letter in a form that this version reads.
+var ErrNotLetter = errinfo.Sentinel("not_a_letter", "not a Spillway dead letter")
+
+// textHeaders lists the headers that are copied to and from a letter's fields as they are.
+func textHeaders(l *handlers.Letter) [13]textHeader {
+	return [...]textHeader{
+		{ownPrefix + "id", &l.ID},
+		{ownPrefix + "topic", &l.Record.Topic},
+		{ownPrefix + "group", &l.Group},
+		{ownPrefix + "stream", &l.Stream},
+		{ownPrefix + "node", &l.Node},
+		{ownPrefix + "stage", (*string)(&l.Stage)},
+		{ownPrefix + "part", (*string)(&l.Part)},
+		{ownPrefix + "class", (*string)(&l.Class)},
+		{ownPrefix + "message.type", &l.MessageType},
+		{ownPrefix + "destination", &l.Destination},
+		{ownPrefix + "redrive.topic", &l.RedriveTopic},
+		{ownPrefix + "error.type", &l.ErrorType},
+		{ownPrefix + "error.message", &l.ErrorMessage},
+	}
+}
+
+type textHeader struct {
+	key   string
+	field *string
+}
+
+// ToRecord returns l as a dead-letter topic holds it: the source's key, value and headers, then
+// headers named spillway.*, with the failure time as its timestamp. Its Topic is left empty.
+// Written to l.RedriveTopic, the same record redrives the letter.
+func ToRecord(l handlers.Letter) record.Record {
+	original := view.Headers(l.Record.Headers).List()
+	list := make([]view.Header, 0, len(original)+22)
+	for _, h := range original {
+		if rest, ok := strings.CutPrefix(h.Key, ownPrefix); ok {
+			h.Key = escapedPrefix + rest
+		}
+		list = append(list, h)
+	}
+	add := func(key, text string) {
+		if text != "" {
+			list = append(list, view.Header{Key: key, Value: []byte(strings.ToValidUTF8(text, "\uFFFD"))})
+		}
+	}
+	add(ownPrefix+"version", headerVersion)
+	for _, h := range textHeaders(&l) {
+		add(h.key, *h.field)
+	}
+	add(ownPrefix+"partition", strconv.Itoa(int(l.Record.Partition)))
+	add(ownPrefix+"offset", strconv.FormatInt(l.Record.Offset, 10))
+	add(ownPrefix+"timestamp", strconv.FormatInt(l.Record.Timestamp.UnixMilli(), 10))
+	add(ownPrefix+"failed.at", strconv.FormatInt(l.FailedAt.UnixMilli(), 10))
+	add(ownPrefix+"attempts", strconv.Itoa(l.Attempts))
+	add(ownPrefix+"redrives", strconv.Itoa(l.Redrives))
+	if len(l.ErrorChain) > 0 {
+		chain, _ := json.Marshal(l.ErrorChain) // Strings always encode.
+		add(ownPrefix+"error.chain", string(chain))
+	}
+	add(ownPrefix+"error.stack", l.Stack)
+	if l.Trimmed {
+		add(ownPrefix+"trimmed", "true")
+	}
+	return record.Record{Key: l.Record.Key, Value: l.Record.Value, Headers: record.Headers(view.Wrap(list)), Timestamp: l.FailedAt}
+}
+
+// FromRecord reads a letter from a record of a dead-letter topic. The letter's Record is the
+// source record again. It shares its key and value with r. The error matches ErrNotLetter.
+func FromRecord(r record.Record) (handlers.Letter, error) {
+	var original []view.Header
+	own := ownHeaders{text: map[string]string{}}
+	for _, h := range view.Headers(r.Headers).List() {
+		if rest, escaped := strings.CutPrefix(h.Key, escapedPrefix); escaped {
+			original = append(original, view.Header{Key: ownPrefix + rest, Value: h.Value})
+		} else if strings.HasPrefix(h.Key, ownPrefix) {
+			own.text[h.Key] = string(h.Value)
+		} else {
+			original = append(original, h)
+		}
+	}
+	switch version, found := own.text[ownPrefix+"version"]; {
+	case !found:
+		return handlers.Letter{}, notLetter(errors.New("it has no spillway.version header"))
+	case version != headerVersion:
+		return handlers.Letter{}, notLetter(errors.New("its spillway.version is not " + headerVersion + "; upgrade Spillway to read it"))
+	}
+
+	l := handlers.Letter{
+		Record: record.Record{
+			Partition: int32(own.number("partition", 32)), Offset: own.number("offset", 64),
+			Key: r.Key, Value: r.Value, Headers: record.Headers(view.Wrap(original)),
+			Timestamp: time.UnixMilli(own.number("timestamp", 64)),
+		},
+		FailedAt: time.UnixMilli(own.number("failed.at", 64)),
+		Attempts: int(own.number("attempts", 32)),
+		Redrives: int(own.number("redrives", 32)),
+		Stack:    own.text[ownPrefix+"error.stack"],
+		Trimmed:  own.text[ownPrefix+"trimmed"] == "true",
+	}
+	for _, h := range textHeaders(&l) {
+		*h.field = own.text[h.key]
+	}
+	if chain, found := own.text[ownPrefix+"error.chain"]; found && json.Unmarshal([]byte(chain), &l.ErrorChain) != nil {
+		own.err = errors.New("its spillway.error.chain is not a JSON list of strings")
+	}
+	if own.err == nil {
+		own.err = checkIdentity(&l)
+	}
+	if own.err != nil {
+		return handlers.Letter{}, notLetter(own.err)
+	}
+	return l, nil
+}
+
+type ownHeaders struct {
+	text map[string]string
+	err  error
+}
+
+func (h *ownHeaders) number(name string, bits int) int64 {
+	n, err := strconv.ParseInt(h.text[ownPrefix+name], 10, bits)
+	if err != nil && h.err == nil {
+		h.err = fmt.Errorf("its %s%s is missing or not a %d-bit decimal number", ownPrefix, name, bits)
+	}
+	return n
+}
+
+func checkIdentity(l *handlers.Letter) error {
+	switch {
+	case l.ID == "" || l.Record.Topic == "":
+		return errors.New("it has no id or no topic")
+	case l.Record.Partition < 0 || l.Record.Offset < 0 || l.Attempts < 0 || l.Redrives < 0:
+		return errors.New("its partition, offset, attempts or redrives is negative")
+	}
+	return nil
+}
+
+func notLetter(why error) error {
+	return handlers.BadRecord(errinfo.Plain(fmt.Errorf("%w: %w", ErrNotLetter, why)))
+}

@@ -1,0 +1,90 @@
+// Package deadletter has places for dead letters, and reads letters back from them.
+// No sink here drops a letter or shortens the record in it.
+package deadletter
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+
+	"github.com/spillway-streams/spillway/handlers"
+	"github.com/spillway-streams/spillway/internal/batch"
+	"github.com/spillway-streams/spillway/internal/names"
+	"github.com/spillway-streams/spillway/record"
+)
+
+// TopicConfig describes a dead-letter topic. All but Name apply only if Spillway creates it.
+type TopicConfig struct {
+	// Name is the topic. Empty means <group>.dlq, which gives each stream its own.
+	Name string
+	// Partitions is the number of partitions. Zero means as many as the source has.
+	Partitions int32
+	// Replicas is the replication factor. Zero means the broker's default.
+	Replicas int16
+	// Settings are topic configs. They override the defaults, under which letters never expire.
+	Settings map[string]string
+}
+
+// Topic stores letters in a Kafka topic of the stream's cluster, in the form that ToRecord gives.
+// If the topic refuses a letter as too large, its diagnostics are trimmed.
+func Topic(config TopicConfig) handlers.Sink { return topicSink{config} }
+
+type topicSink struct{ config TopicConfig }
+
+func (s topicSink) name(env handlers.Env) string { return cmp.Or(s.config.Name, env.Group+".dlq") }
+
+func (s topicSink) Topics(env handlers.Env) []handlers.TopicSpec {
+	settings := map[string]string{"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
+	maps.Copy(settings, s.config.Settings)
+	return []handlers.TopicSpec{{Name: s.name(env), Partitions: s.config.Partitions, Replicas: s.config.Replicas, Settings: settings}}
+}
+
+func (s topicSink) Open(_ context.Context, env handlers.Env) (handlers.Writer, error) {
+	if env.Producer == nil {
+		return nil, errors.New("a dead-letter topic needs Env.Producer")
+	}
+	return &topicWriter{topic: s.name(env), producer: env.Producer}, nil
+}
+
+type topicWriter struct {
+	topic    string
+	producer handlers.Producer
+}
+
+func (w *topicWriter) Write(ctx context.Context, letters []handlers.Letter) error {
+	each := batch.Split(w.produce(ctx, letters, nil), len(letters))
+	// The broker is asked, and not the topic's settings: they can change, and compression counts.
+	for _, keep := range []int{1024, 0} {
+		tooLarge := batch.Where(each, func(err error) bool { return errors.Is(err, handlers.ErrTooLarge) })
+		again := batch.Redo(letters, tooLarge, func(large []handlers.Letter) error {
+			return w.produce(ctx, large, func(l *handlers.Letter) { trim(l, keep) })
+		})
+		for i, index := range tooLarge {
+			each[index] = again[i]
+		}
+	}
+	return batch.Join(each)
+}
+
+func (w *topicWriter) produce(ctx context.Context, letters []handlers.Letter, change func(*handlers.Letter)) error {
+	records := make([]record.Record, len(letters))
+	for i, letter := range letters {
+		if change != nil {
+			change(&letter)
+		}
+		records[i] = ToRecord(letter)
+		records[i].Topic, records[i].Partition = w.topic, letter.Record.Partition
+	}
+	return w.producer.Produce(ctx, records)
+}
+
+func (*topicWriter) Close() error { return nil }
+
+// trim keeps at most keep bytes of each text that can be of any length.
+func trim(l *handlers.Letter, keep int) {
+	l.Trimmed, l.ErrorChain = true, nil
+	for _, text := range []*string{&l.ErrorMessage, &l.Stack, &l.MessageType, &l.Destination} {
+		*text = names.Cut(*text, keep)
+	}
+}

@@ -1,0 +1,42 @@
+package graph
+
+import (
+	"context"
+
+	"github.com/spillway-streams/spillway/handlers"
+	"github.com/spillway-streams/spillway/record"
+)
+
+// Attempt is one record's way through a stream. Nodes collect outputs in it and release nothing,
+// so a failed attempt leaves no trace.
+type Attempt struct {
+	Context     context.Context
+	Source      *record.Record
+	MessageType string
+
+	// Node, Stage, Part and Destination say where the attempt is. They are set before user code
+	// runs, so that they are right after a panic too.
+	Node        *Node
+	Stage       handlers.Stage
+	Part        handlers.Part
+	Destination string
+
+	// Headers is the variable that serdes are given a pointer to, which saves an allocation.
+	Headers record.Headers
+
+	Outputs []Output
+	// Reached is set once the record gets to a node that ends a stream. Otherwise it was filtered.
+	Reached bool
+}
+
+// Enter notes that the attempt is about to run user code.
+func (a *Attempt) Enter(node *Node, stage handlers.Stage, part handlers.Part, destination string) {
+	a.Node, a.Stage, a.Part, a.Destination = node, stage, part, destination
+}
+
+// Output is something that an attempt wants written: Item to its node's Sink, or else Record to Kafka.
+type Output struct {
+	Node   *Node
+	Record record.Record
+	Item   any
+}

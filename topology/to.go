@@ -1,0 +1,103 @@
+package topology
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/spillway-streams/spillway/handlers"
+	"github.com/spillway-streams/spillway/internal/errinfo"
+	"github.com/spillway-streams/spillway/internal/graph"
+	"github.com/spillway-streams/spillway/internal/names"
+	"github.com/spillway-streams/spillway/record"
+	"github.com/spillway-streams/spillway/serde"
+)
+
+// To writes each record to topic, which must exist when the stream starts.
+func (s *Stream[K, V]) To(name, topic string, keys serde.Serde[K], values serde.Serde[V]) {
+	s.add(graph.Node{Name: name, Kind: graph.To, Topic: topic}, func(w *wiring, node *graph.Node) step[K, V] {
+		w.checkTopic(node)
+		if topic == w.topic {
+			w.mistake("node %q writes to %q, which the stream reads; each record would come round again", name, topic)
+		}
+		e := newEmitter(w, node, keys, values)
+		return func(a *graph.Attempt, r Record[K, V]) error { return e.emit(a, topic, &r) }
+	})
+}
+
+// ToRouted writes each record to the topic that route names. Spillway does not create it.
+// An error from route goes to the inner handler; a missing or illegal topic, to the production handler.
+func (s *Stream[K, V]) ToRouted(name string, route func(context.Context, Record[K, V]) (string, error), keys serde.Serde[K], values serde.Serde[V]) {
+	s.add(graph.Node{Name: name, Kind: graph.ToRouted}, func(w *wiring, node *graph.Node) step[K, V] {
+		w.require(node, "function", route != nil)
+		e := newEmitter(w, node, keys, values)
+		return func(a *graph.Attempt, r Record[K, V]) error {
+			a.Enter(node, handlers.StageProcess, "", "")
+			topic, err := route(a.Context, r)
+			if err != nil {
+				return err
+			}
+			// Checked before encoding, or a serde might register a schema under the name.
+			if err := names.CheckTopic(topic); err != nil {
+				a.Enter(node, handlers.StageProduce, "", topic)
+				return handlers.BadRecord(errinfo.Plain(fmt.Errorf("%w: %w", handlers.ErrIllegalTopic, err)))
+			}
+			return e.emit(a, topic, &r)
+		}
+	})
+}
+
+// Foreach ends a stream in a call. Its effects are not undone if the record is retried.
+func (s *Stream[K, V]) Foreach(name string, do func(context.Context, Record[K, V]) error) {
+	s.add(graph.Node{Name: name, Kind: graph.Foreach}, func(w *wiring, node *graph.Node) step[K, V] {
+		w.require(node, "function", do != nil)
+		return func(a *graph.Attempt, r Record[K, V]) error {
+			a.Enter(node, handlers.StageProcess, "", "")
+			a.Reached = true
+			return do(a.Context, r)
+		}
+	})
+}
+
+// emitter encodes records into an attempt's outputs.
+type emitter[K, V any] struct {
+	node   *graph.Node
+	keys   serde.Serde[K]
+	values serde.Serde[V]
+}
+
+func newEmitter[K, V any](w *wiring, node *graph.Node, keys serde.Serde[K], values serde.Serde[V]) *emitter[K, V] {
+	w.require(node, "key serde", keys != nil)
+	w.require(node, "value serde", values != nil)
+	return &emitter[K, V]{node: node, keys: keys, values: values}
+}
+
+func (e *emitter[K, V]) emit(a *graph.Attempt, topic string, r *Record[K, V]) (err error) {
+	var key, value []byte
+	a.Headers = r.Headers
+	if !r.NullKey {
+		a.Enter(e.node, handlers.StageSerialize, handlers.PartKey, topic)
+		if key, err = notNull(e.keys.Encode(a.Context, serde.Field{Topic: topic, IsKey: true, Headers: &a.Headers}, r.Key)); err != nil {
+			return err
+		}
+	}
+	if !r.NullValue {
+		a.Enter(e.node, handlers.StageSerialize, handlers.PartValue, topic)
+		if value, err = notNull(e.values.Encode(a.Context, serde.Field{Topic: topic, Headers: &a.Headers}, r.Value)); err != nil {
+			return err
+		}
+	}
+	a.Reached = true
+	a.Outputs = append(a.Outputs, graph.Output{
+		Node:   e.node,
+		Record: record.Record{Topic: topic, Key: key, Value: value, Headers: a.Headers, Timestamp: r.Timestamp},
+	})
+	return nil
+}
+
+// notNull keeps an encoder's nil result from becoming a tombstone.
+func notNull(data []byte, err error) ([]byte, error) {
+	if data == nil {
+		data = []byte{}
+	}
+	return data, err
+}
