@@ -23,4 +23,8 @@ var (
 	ErrOffsetOutOfRange = errinfo.Sentinel("offset_out_of_range", "offset out of range")
 	// ErrUnconfirmed means that work was started and its result is unknown. It is not committed, so it will repeat.
 	ErrUnconfirmed = errinfo.Sentinel("unconfirmed", "result unconfirmed")
+	// ErrToleranceExceeded means that a stream has skipped or dead-lettered more than its Tolerance allows.
+	ErrToleranceExceeded = errinfo.Sentinel("tolerance_exceeded", "tolerance exceeded")
+	// ErrSkipped is the error in the letter of a record that an operator skipped, if its own is no longer known.
+	ErrSkipped = errinfo.Sentinel("skipped", "skipped by an operator")
 )

@@ -25,6 +25,42 @@ type Policy struct {
 	// OutageLimit is how long an outage may last before its failures reach the handlers, as Retriable.
 	// Zero means no limit. In a stream's own policy zero inherits, and negative means no limit.
 	OutageLimit time.Duration
+
+	// Parking lets other keys go on while a record waits for its retry. Nil means that a retry holds up its partition.
+	Parking *Parking
+	// Tolerance caps skips and letters. Nil means no cap.
+	Tolerance *Tolerance
+	// Redrive gives the stream a topic of its own for resent letters. Nil means none.
+	Redrive *Redrive
+}
+
+// Parking sets aside a record whose deserialization or inner handler says Retry, together with later
+// records of its key. Parked records are kept in a compacted topic, so they survive a crash.
+type Parking struct {
+	// Topic keeps the parked records of one stream. Empty means <group>.parked.
+	Topic string
+	// MaxBytes limits the memory that parked records take. Past it, a retry holds up its partition.
+	// Zero means 128 MiB. Negative means that nothing more is parked, while what is parked still runs.
+	MaxBytes int
+}
+
+// Tolerance caps the records that one instance of a stream may skip or dead-letter, so that a
+// failure of everything does not empty a topic into letters.
+type Tolerance struct {
+	// Max is how many are allowed within Window. Negative means no cap.
+	Max int
+	// Window is how long each one counts. Zero means 1 minute.
+	Window time.Duration
+	// CoolDown chooses the reaction to one too many. If zero, the stream fails with
+	// ErrToleranceExceeded. Otherwise it pauses, and lets one record through per CoolDown until one succeeds.
+	CoolDown time.Duration
+}
+
+// Redrive makes a stream also read a topic that no other group reads. A letter written there, in the
+// form of deadletter.ToRecord, is processed as the record that it once was.
+type Redrive struct {
+	// Topic is the stream's redrive topic. Empty means <group>.redrive.
+	Topic string
 }
 
 // Recommended returns a policy that suits most apps. It waits out outages, gives other Retriable

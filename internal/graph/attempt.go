@@ -27,11 +27,17 @@ type Attempt struct {
 	Outputs []Output
 	// Reached is set once the record gets to a node that ends a stream. Otherwise it was filtered.
 	Reached bool
+
+	// OnEnter, if set, is told of each Enter. It is how processortest injects faults.
+	OnEnter func(*Attempt)
 }
 
 // Enter notes that the attempt is about to run user code.
 func (a *Attempt) Enter(node *Node, stage handlers.Stage, part handlers.Part, destination string) {
 	a.Node, a.Stage, a.Part, a.Destination = node, stage, part, destination
+	if a.OnEnter != nil {
+		a.OnEnter(a)
+	}
 }
 
 // Output is something that an attempt wants written: Item to its node's Sink, or else Record to Kafka.

@@ -1,0 +1,215 @@
+// Package core decides everything about one stream's records, and knows no Kafka client.
+//
+// One goroutine feeds it assignments, records and results, and calls Step for the effects to carry
+// out. No method blocks, starts a goroutine or reads a clock but Config.Now; Open and Close, which
+// call the user's sinks, are the exceptions. Callbacks, handlers and sinks run in Jobs, which the
+// caller runs wherever it likes. So production, processortest and the simulation all drive the same code.
+//
+// It must never offer an offset for commit while an earlier record lacks its outcome.
+package core
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"time"
+
+	"github.com/spillway-streams/spillway/handlers"
+	"github.com/spillway-streams/spillway/internal/graph"
+	"github.com/spillway-streams/spillway/internal/port"
+	"github.com/spillway-streams/spillway/internal/tally"
+	"github.com/spillway-streams/spillway/record"
+)
+
+// Config describes one stream. Every default has been filled in.
+type Config struct {
+	Graph  *graph.Stream
+	Env    handlers.Env
+	Policy handlers.Policy
+	// HaltPartition makes a Fail decision stop only the record's partition.
+	HaltPartition bool
+
+	// TypeOf gives a record's message type if it is set, and otherwise the header named TypeHeader does.
+	TypeHeader string
+	TypeOf     func(record.Record) string
+	// BufferBytes limits the memory that records take, parked ones aside.
+	BufferBytes int
+
+	// TopicIDs has the id of each topic that the stream reads.
+	TopicIDs map[string]string
+	// ParkingPartitions and ParkingLimit are the parking topic's partition count and max.message.bytes.
+	ParkingPartitions int32
+	ParkingLimit      int
+	// Skips are the records to dead-letter unseen, each with its last failure if that is known.
+	// The core adds and removes entries, and the map outlives it.
+	Skips map[record.Origin]*handlers.Failure
+
+	Tally *tally.Stream
+	// Sample is told how long some of the attempts took. Like Now, it is called from Jobs too.
+	Sample func(tally.Labels, time.Duration)
+	Now    func() time.Time
+	Seed   uint64
+}
+
+// Effects is what the caller must do after a Step.
+type Effects struct {
+	// Jobs are each run once, and then given to Finish.
+	Jobs []*Job
+	// Abort says to give up the windows in flight, before any of Windows is sent.
+	// They hold outputs of a partition that is now another member's, and must not overtake that member's.
+	Abort bool
+	// Windows are each sent, and answered with Sent.
+	Windows []*Window
+	// Lookups are topics to ask the cluster about, each answered with Resolved.
+	Lookups []string
+	// Resume and then Pause are applied to fetching.
+	Resume, Pause []port.Partition
+	// Fetch says whether there is room for more records.
+	Fetch bool
+	// Events are for observers and logs.
+	Events []Event
+	// Wake is when to call Step again if nothing happens before. Zero means never.
+	Wake time.Time
+}
+
+// Event is a failure and what was done about it. Waiting is reported as a Retry.
+type Event struct {
+	Failure  *handlers.Failure
+	Decision handlers.Decision
+}
+
+// Core is the state of one stream, from joining its group to leaving it.
+type Core struct {
+	cfg Config
+	// root is the context of callbacks, and ends when the app stops.
+	// life is that of sinks and late handlers, and lasts through the drain.
+	root, life context.Context
+	end        context.CancelFunc
+	rand       *rand.Rand
+	now        time.Time
+	effects    Effects
+	judge      *judge
+
+	tasks  []*task
+	byName map[port.Partition]*task
+	spare  []*entry
+	// arrivals numbers the entries.
+	arrivals uint64
+
+	destinations map[string]*destination
+	// unresolved lists the destinations that want a lookup or are not ready.
+	unresolved []*destination
+	// lanes lists those that have outputs.
+	lanes   []*lane
+	sinks   []*sinkLane
+	letters postbox
+	rulings []*ruling
+	// unswept is set when some queue may hold outputs that are no longer wanted.
+	unswept bool
+	tidyAt  time.Time
+
+	// fullSince is when there last ceased to be room for more records. It is zero while there is room.
+	fullSince time.Time
+	// parkedBytes includes the room that running jobs may use.
+	parkedBytes int
+	// probe is the one record that may be in progress while tolerance is exceeded.
+	probe *entry
+
+	paused   bool
+	failure  *handlers.Failure
+	progress []tally.Progress
+}
+
+// New returns a core with no partitions. When ctx ends, so do the contexts of callbacks.
+func New(ctx context.Context, cfg Config) *Core {
+	c := &Core{
+		cfg: cfg, root: ctx, rand: rand.New(rand.NewPCG(cfg.Seed, 0)),
+		byName: map[port.Partition]*task{}, destinations: map[string]*destination{},
+	}
+	c.life, c.end = context.WithCancel(context.WithoutCancel(ctx))
+	c.judge = newJudge(ctx, &c.cfg)
+	for _, node := range cfg.Graph.Nodes(graph.ToSink) {
+		c.sinks = append(c.sinks, newSinkLane(node, cfg.Env))
+	}
+	return c
+}
+
+// Open opens the sinks that are not open yet. After an error it may be called again.
+func (c *Core) Open(ctx context.Context) error {
+	if err := c.letters.open(ctx, &c.cfg); err != nil {
+		return err
+	}
+	for _, s := range c.sinks {
+		if err := s.writer.use(ctx, nil); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Close cancels every Job, and closes each sink once its last call has returned.
+// It may be called from any goroutine, after the last Step.
+func (c *Core) Close() error {
+	c.end()
+	errs := []error{c.letters.writer.close()}
+	for _, s := range c.sinks {
+		errs = append(errs, s.writer.close())
+	}
+	return errors.Join(errs...)
+}
+
+// Step moves everything on as far as it can, and returns what to do next.
+func (c *Core) Step() Effects {
+	c.now = c.cfg.Now()
+	for _, t := range c.tasks {
+		c.harvest(t)
+	}
+	c.giveUpWaits()
+	c.sweepAll()
+	c.stepDestinations()
+	c.stepLanes()
+	c.stepLetters()
+	for _, s := range c.sinks {
+		c.stepSink(s)
+	}
+	c.holdTasks()
+	for _, t := range c.tasks {
+		c.stepTask(t)
+	}
+	c.stepFlow()
+	c.tidy()
+	c.publish()
+	if c.unswept {
+		c.wake(c.now)
+	}
+	effects := c.effects
+	c.effects = Effects{}
+	return effects
+}
+
+// wake asks for a Step no later than at.
+func (c *Core) wake(at time.Time) {
+	if c.effects.Wake.IsZero() || at.Before(c.effects.Wake) {
+		c.effects.Wake = at
+	}
+}
+
+// reached reports whether the time has come, and if not, asks for a Step when it does.
+func (c *Core) reached(at time.Time) bool {
+	if c.now.Before(at) {
+		c.wake(at)
+		return false
+	}
+	return true
+}
+
+// tidy frees what an idle stream, or one that routes to ever new names, would otherwise keep.
+func (c *Core) tidy() {
+	const interval = 30 * time.Second
+	if c.now.Before(c.tidyAt) {
+		return
+	}
+	c.tidyAt = c.now.Add(interval)
+	c.spare = nil
+	c.tidyDestinations()
+}

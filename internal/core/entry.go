@@ -1,0 +1,164 @@
+package core
+
+import (
+	"time"
+
+	"github.com/spillway-streams/spillway/handlers"
+	"github.com/spillway-streams/spillway/internal/graph"
+	"github.com/spillway-streams/spillway/internal/tally"
+	"github.com/spillway-streams/spillway/record"
+)
+
+// What a record and an output take in memory beyond their bytes, here and in the client.
+const (
+	entryOverhead  = 400
+	headerOverhead = 48
+	outputOverhead = 200
+)
+
+func footprint(r *record.Record) int { return r.Size() + headerOverhead*r.Headers.Len() }
+
+// entry is a source record that has no outcome yet.
+type entry struct {
+	// source is what callbacks see. offset is where it was read, which differs after a redrive.
+	source      record.Record
+	offset      int64
+	redrives    int
+	messageType string
+	// unreadable is set for a record of the redrive topic whose headers are damaged.
+	unreadable error
+
+	task       *task
+	prev, next *entry
+	// arrival orders the entries of a task.
+	arrival uint64
+	fetched int64 // Unix nanoseconds
+	size    int
+	cell    *tally.Cell
+	parked  *parked
+
+	// While a job has the entry, these are the job's, until it counts the entry as done.
+	outputs  []output
+	outcome  tally.Outcome
+	verdict  *verdict
+	deferred bool // An earlier record of its key was parked in the same job.
+
+	trouble *trouble
+	// skip is set if an operator wants it dead-lettered.
+	skip *handlers.Failure
+	// open counts the outputs and the letter that are not yet confirmed.
+	open int
+	// released is set once an attempt has settled the record's fate. It is never attempted again.
+	released bool
+}
+
+// output is one write that an entry waits for.
+type output struct {
+	graph.Output
+	entry *entry
+	// bytes is its size on the wire, and charge its share of the buffer.
+	bytes, charge int
+	trouble       *trouble
+	// discarded is set when a handler has let it go, until it is swept from its queue.
+	discarded bool
+	// aside is set while it is in no queue because its task has stopped at or before its entry.
+	aside bool
+}
+
+// trouble is the history of an entry or an output that has failed.
+type trouble struct {
+	attempts   int
+	first, due time.Time
+	// last is not kept for parked records, whose memory is counted.
+	last *handlers.Failure
+}
+
+// dueAt returns when the next attempt may start. It is zero if nothing has failed.
+func (t *trouble) dueAt() time.Time {
+	if t == nil {
+		return time.Time{}
+	}
+	return t.due
+}
+
+// stamp fills in what a failure at now inherits from earlier ones.
+func (t *trouble) stamp(f *handlers.Failure, now time.Time) {
+	f.Time, f.FirstFailure, f.Attempt = now, now, 1
+	if t != nil {
+		f.FirstFailure, f.Attempt = t.first, t.attempts+1
+	}
+}
+
+// troubleAfter returns the history that a verdict leaves.
+func troubleAfter(v *verdict) *trouble {
+	t := &trouble{attempts: v.failure.Attempt, first: v.failure.FirstFailure, last: v.failure}
+	if v.waits {
+		t.attempts--
+	} else if v.decision.Action() == handlers.ActionRetry {
+		t.due = v.failure.Time.Add(v.decision.Delay())
+	}
+	return t
+}
+
+// wanted reports whether the entry's outputs should still be written.
+func (e *entry) wanted() bool { return !e.task.gone && e.arrival < e.task.barrier }
+
+func (e *entry) topicID() string {
+	if e.parked != nil {
+		return e.parked.topicID
+	}
+	return e.task.topicID
+}
+
+func (c *Core) newEntry() *entry {
+	c.arrivals++
+	last := len(c.spare) - 1
+	if last < 0 {
+		return &entry{arrival: c.arrivals}
+	}
+	e := c.spare[last]
+	c.spare, e.arrival = c.spare[:last], c.arrivals
+	return e
+}
+
+// confirm notes that an output, which is in no queue any more, needs no more work.
+func (c *Core) confirm(o *output) {
+	e := o.entry
+	e.task.working--
+	e.task.outBytes -= o.charge
+	*o = output{} // It may point into a fetch buffer.
+	c.settle(e)
+}
+
+// settle notes that one thing fewer stands between the entry and its outcome.
+func (c *Core) settle(e *entry) {
+	if e.open--; e.open == 0 && !e.task.gone {
+		c.conclude(e)
+	}
+}
+
+// conclude gives an entry its outcome. This is the only way for the commit to pass it, parking aside.
+func (c *Core) conclude(e *entry) {
+	e.cell.Ended[e.outcome].Add(1)
+	e.task.pending--
+	if len(c.cfg.Skips) > 0 {
+		delete(c.cfg.Skips, e.source.Origin())
+	}
+	if c.probe == e {
+		c.probe = nil
+	}
+	if e.outcome == tally.Processed && c.judge.tolerance != nil {
+		c.judge.tolerance.succeeded(c.now)
+	}
+	if e.parked != nil {
+		c.retire(e)
+		return
+	}
+	e.task.unlink(e)
+	// Nothing else can point to an entry that has concluded, so it is safe to use again.
+	const maxSpareOutputs = 4
+	if cap(e.outputs) <= maxSpareOutputs {
+		*e = entry{outputs: e.outputs[:0]}
+		c.spare = append(c.spare, e)
+	}
+}

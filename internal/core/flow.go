@@ -1,0 +1,69 @@
+package core
+
+import "time"
+
+// slowAfter is how long a partition may keep the buffer full before the others fetch without it.
+// Pausing throws away what the client has fetched ahead, so a stream that is merely busy is not paused.
+const slowAfter = 100 * time.Millisecond
+
+// outputBudget is the bytes of outputs and letters that one task may have outstanding.
+func (c *Core) outputBudget() int { return max(c.cfg.BufferBytes/2/len(c.tasks), 1) }
+
+// restingBytes is the bytes that wait in sinks' batches.
+func (c *Core) restingBytes() int {
+	bytes := 0
+	for _, s := range c.sinks {
+		bytes += s.resting
+	}
+	return bytes
+}
+
+func (t *task) bytes() int { return t.inBytes + t.outBytes }
+
+// blocked reports whether the task is waiting for something other than its own work.
+func (t *task) blocked(now time.Time) bool {
+	return t.barrier != noBarrier || t.heldBy != nil || t.cause != nil || (t.job == nil && t.next != nil && now.Before(t.next.trouble.dueAt()))
+}
+
+// hasRoom gives the partitions that are being fetched a quarter of what the others have left. So each
+// partition that gets stuck takes a share of the remainder, never all, and the total stays within
+// the limit, give or take one fetch.
+func (c *Core) hasRoom() bool {
+	moving, still := 0, c.restingBytes()
+	for _, t := range c.tasks {
+		if t.fetchPaused {
+			still += t.bytes()
+		} else {
+			moving += t.bytes()
+		}
+	}
+	return moving < (c.cfg.BufferBytes-still)/4
+}
+
+// stepFlow decides whether to fetch, and which partitions.
+func (c *Core) stepFlow() {
+	share := c.cfg.BufferBytes / 4 / max(len(c.tasks), 1)
+	for _, t := range c.tasks {
+		if t.fetchPaused && !t.draining && !t.blocked(c.now) && t.bytes() <= share/2 {
+			t.fetchPaused = false
+			c.effects.Resume = append(c.effects.Resume, t.partition)
+		}
+	}
+	full := !c.hasRoom()
+	if !full {
+		c.fullSince = time.Time{}
+	} else if c.fullSince.IsZero() {
+		c.fullSince = c.now
+	}
+	slow := full && c.reached(c.fullSince.Add(slowAfter))
+	for _, t := range c.tasks {
+		large, blocked := t.bytes() >= share, t.blocked(c.now)
+		if !t.fetchPaused && ((large && (slow || blocked)) || (blocked && full)) {
+			t.fetchPaused = true
+			c.effects.Pause = append(c.effects.Pause, t.partition)
+		}
+	}
+	if c.effects.Fetch = c.hasRoom(); c.effects.Fetch {
+		c.fullSince = time.Time{}
+	}
+}

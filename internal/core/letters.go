@@ -1,0 +1,209 @@
+package core
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/spillway-streams/spillway/handlers"
+	"github.com/spillway-streams/spillway/internal/batch"
+	"github.com/spillway-streams/spillway/internal/errinfo"
+	"github.com/spillway-streams/spillway/internal/tally"
+)
+
+// postbox holds a stream's letters until its sink has stored them. It writes one batch at a time.
+type postbox struct {
+	writer outlet[handlers.Writer]
+	// waiting is in order of serial. The first busy of them are being written, since sentAt.
+	waiting []*posted
+	busy    int
+	sentAt  time.Time
+	serial  uint64
+
+	cause  *handlers.Failure
+	due    time.Time
+	outage outage
+}
+
+type posted struct {
+	letter *handlers.Letter
+	entry  *entry
+	serial uint64
+	charge int
+	// failure is what the letter is about. With thenFail, it stops the stream once the letter is stored.
+	failure  *handlers.Failure
+	thenFail bool
+}
+
+func (b *postbox) open(ctx context.Context, cfg *Config) error {
+	if cfg.Policy.DeadLetters == nil {
+		return nil
+	}
+	b.writer.name = "the dead-letter sink"
+	b.writer.open = func(ctx context.Context) (handlers.Writer, error) { return cfg.Policy.DeadLetters.Open(ctx, cfg.Env) }
+	return b.writer.use(ctx, nil)
+}
+
+// storedThrough reports whether no letter up to serial is still waiting.
+func (b *postbox) storedThrough(serial uint64) bool {
+	return len(b.waiting) == 0 || b.waiting[0].serial > serial
+}
+
+// newLetter takes the record from the entry, since user code has had the one in f.
+func newLetter(cfg *Config, e *entry, f *handlers.Failure) *handlers.Letter {
+	source, topicID := &e.source, e.topicID()
+	if e.redrives > 0 {
+		topicID = cfg.TopicIDs[source.Topic]
+	}
+	id := sha256.Sum256(fmt.Appendf(nil, "%q %q %q %d %d %d", cfg.Env.Group, topicID, source.Topic, source.Partition, source.Offset, e.redrives))
+	l := &handlers.Letter{
+		ID: hex.EncodeToString(id[:16]), Record: source.Clone(), MessageType: e.messageType,
+		Group: cfg.Env.Group, Stream: f.Stream, Node: f.Node, Stage: f.Stage, Part: f.Part, Class: f.Class, Destination: f.Destination,
+		ErrorType: errinfo.Type(f.Err), ErrorMessage: f.Err.Error(), ErrorChain: errinfo.Chain(f.Err), Stack: errinfo.Stack(f.Err),
+		Attempts: f.Attempt, FailedAt: f.Time, Redrives: e.redrives,
+	}
+	if cfg.Policy.Redrive != nil {
+		l.RedriveTopic = cfg.Policy.Redrive.Topic
+	}
+	return l
+}
+
+func letterSize(l *handlers.Letter) int {
+	const overhead = 2 * entryOverhead
+	size := overhead + footprint(&l.Record) + len(l.ErrorMessage) + len(l.Stack)
+	for _, link := range l.ErrorChain {
+		size += len(link)
+	}
+	return size
+}
+
+// post makes the entry's outcome wait for a letter, unless it has one already.
+func (c *Core) post(e *entry, letter *handlers.Letter, f *handlers.Failure) {
+	if e.outcome != tally.DeadLettered {
+		e.outcome = tally.DeadLettered
+		e.open++
+		c.addLetter(&posted{letter: letter, entry: e, failure: f})
+	}
+}
+
+func (c *Core) postThenFail(e *entry, v *verdict) {
+	c.addLetter(&posted{letter: v.letter, entry: e, failure: v.failure, thenFail: true})
+}
+
+func (c *Core) addLetter(p *posted) {
+	c.letters.serial++
+	p.serial, p.charge = c.letters.serial, letterSize(p.letter)+footprint(&p.failure.Record)
+	p.entry.task.outBytes += p.charge
+	p.entry.task.working++
+	c.letters.waiting = append(c.letters.waiting, p)
+}
+
+// removeLetters removes the letters for which remove, given each with its place, returns true.
+func (c *Core) removeLetters(remove func(int, *posted) bool) {
+	b, place := &c.letters, -1
+	b.waiting = slices.DeleteFunc(b.waiting, func(p *posted) bool {
+		place++
+		t := p.entry.task // The entry may be used again once remove has settled it.
+		if !remove(place, p) {
+			return false
+		}
+		t.outBytes -= p.charge
+		t.working--
+		return true
+	})
+	if len(b.waiting) == 0 {
+		b.cause, b.due, b.outage = nil, time.Time{}, outage{}
+	}
+}
+
+func (c *Core) stepLetters() {
+	const maxLetters, maxBytes = 2000, 4 << 20
+	b := &c.letters
+	if b.busy > 0 && b.cause == nil && c.reached(b.sentAt.Add(stallAfter)) {
+		silent := fmt.Errorf("%w: the dead-letter sink has not answered since %s", handlers.ErrUnconfirmed, b.sentAt.UTC().Format(time.RFC3339))
+		b.cause = c.incident(handlers.StageDeadLetter, handlers.Outage(errinfo.Plain(silent)))
+		c.report(nil, &verdict{failure: b.cause, decision: handlers.Retry(0), waits: true})
+	}
+	if b.busy > 0 || len(b.waiting) == 0 || !c.reached(b.due) {
+		return
+	}
+	d := &delivery{ctx: c.life, writer: &b.writer, err: errExited}
+	for bytes := 0; b.busy < min(len(b.waiting), maxLetters) && bytes < maxBytes; b.busy++ {
+		d.letters = append(d.letters, *b.waiting[b.busy].letter)
+		bytes += b.waiting[b.busy].charge
+	}
+	b.sentAt = c.now
+	c.wake(c.now.Add(stallAfter))
+	c.start(d)
+}
+
+// delivery is the job that writes a batch of letters.
+type delivery struct {
+	ctx     context.Context
+	writer  *outlet[handlers.Writer]
+	letters []handlers.Letter
+	err     error
+}
+
+func (d *delivery) run() {
+	d.err = d.writer.use(d.ctx, func(w handlers.Writer) error { return w.Write(d.ctx, d.letters) })
+}
+
+func (d *delivery) finish(c *Core) {
+	b, each := &c.letters, batch.Split(d.err, len(d.letters))
+	var down *handlers.Failure
+	b.busy, b.cause = 0, nil
+	c.removeLetters(func(place int, p *posted) bool {
+		switch {
+		case place >= len(each):
+			return false
+		case p.entry.task.gone:
+		case each[place] == nil && p.thenFail:
+			c.failAt(p.entry, p.failure)
+		case each[place] == nil:
+			c.settle(p.entry)
+		default:
+			f := c.describeLetter(p, each[place])
+			if f.Class == handlers.ClassOutage {
+				if down == nil {
+					down = f
+				}
+				return false
+			}
+			c.report(nil, &verdict{failure: f, decision: handlers.Fail()})
+			c.stopAt(p.entry)
+			c.failStream(f)
+		}
+		return true
+	})
+	if down == nil {
+		b.outage = outage{}
+		return
+	}
+	// Policy.OutageLimit does not apply: there is no handler to ask, and nowhere else for the letter to go.
+	b.outage.note(c.now, false)
+	v := c.judge.wait(down, b.outage.delay())
+	b.cause, b.due = down, c.now.Add(v.decision.Delay())
+	c.report(nil, v)
+}
+
+// describeLetter returns the failure to store a letter. Its class is outage unless it ends the stream.
+func (c *Core) describeLetter(p *posted, err error) *handlers.Failure {
+	l := p.letter
+	f := c.incident(handlers.StageDeadLetter, err)
+	f.Record, f.MessageType = l.Record.Clone(), l.MessageType
+	if errors.Is(err, handlers.ErrPanic) {
+		setClass(f, handlers.ClassFatal)
+	}
+	c.judge.classify(f)
+	if f.Class == handlers.ClassUnknown || f.Class == handlers.ClassOutage {
+		setClass(f, handlers.ClassOutage)
+		return f
+	}
+	f.Err = fmt.Errorf("%w; the record had failed: %w", f.Err, p.failure)
+	return f
+}

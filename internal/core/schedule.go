@@ -1,0 +1,175 @@
+package core
+
+import (
+	"context"
+	"time"
+
+	"github.com/spillway-streams/spillway/handlers"
+	"github.com/spillway-streams/spillway/internal/tally"
+)
+
+const (
+	maxJobEntries = 1024
+	// harvestInterval is how long a result can wait behind a slow callback of the same job.
+	harvestInterval = 10 * time.Millisecond
+)
+
+// stepTask starts a job for whichever of the task's entries can be attempted now.
+func (c *Core) stepTask(t *task) {
+	if t.job != nil {
+		if len(t.job.entries)-t.job.taken > 1 {
+			c.wake(c.now.Add(harvestInterval))
+		}
+		return
+	}
+	stopped := c.paused || c.failure != nil || c.root.Err() != nil || t.draining || t.barrier != noBarrier
+	budget := c.outputBudget() - t.outBytes
+	if stopped || t.heldBy != nil || budget <= 0 || (t.next == nil && len(t.lot.ready) == 0) || !c.reached(t.resumeAt) {
+		return
+	}
+	limit, probing := maxJobEntries, false
+	if cause, reopens := c.judge.tolerance.state(); cause != nil {
+		if !c.reached(reopens) || (c.probe != nil && c.probe != t.next) {
+			return
+		}
+		limit, probing = 1, true
+	}
+
+	j := &attempts{cfg: &c.cfg, judge: c.judge, task: t, budget: budget}
+	if !probing || c.probe == nil {
+		c.takeParked(j, max(limit/2, 1))
+	}
+	bytes := c.takeFresh(j, limit)
+	if len(j.entries) == 0 {
+		return
+	}
+	if probing {
+		c.probe = j.entries[0]
+	} else if c.canPark(t) {
+		// The job parks records without asking, so their room is taken now, and the rest given back later.
+		j.room = max(min(bytes+parkedOverhead*len(j.entries), c.cfg.Policy.Parking.MaxBytes-c.parkedBytes), 0)
+		j.reserved = j.room
+		c.parkedBytes += j.reserved
+	}
+	for i := 0; i < len(j.entries) && len(c.cfg.Skips) > 0; i++ {
+		c.markIfSkipped(j.entries[i])
+	}
+	j.ctx, j.cancel = context.WithCancel(c.root)
+	t.job = j
+	c.start(j)
+	if len(j.entries) > 1 {
+		c.wake(c.now.Add(harvestInterval))
+	}
+}
+
+// takeFresh adds entries that are not parked to the job, and returns their size.
+func (c *Core) takeFresh(j *attempts, limit int) (bytes int) {
+	t := j.task
+	if t.next == nil || !c.reached(t.next.trouble.dueAt()) {
+		return 0
+	}
+	j.entries = append(make([]*entry, 0, min(limit, t.pending)), j.entries...)
+	for e := t.next; e != nil && len(j.entries) < limit && bytes < j.budget; {
+		following := e.next
+		switch {
+		case !t.lot.blocks(e):
+			j.entries = append(j.entries, e)
+			bytes += e.size
+		case c.canPark(t) && fits(&c.cfg, e, c.cfg.Policy.Parking.MaxBytes-c.parkedBytes):
+			c.park(e)
+			c.wake(c.now) // Its line may only be waiting for acknowledgements.
+		default:
+			return bytes // It must wait for its key, and so must the partition.
+		}
+		e = following
+	}
+	return bytes
+}
+
+// harvest takes the results that the task's job has so far.
+func (c *Core) harvest(t *task) {
+	j := t.job
+	if j == nil || t.gone {
+		return
+	}
+	for done := int(j.done.Load()); j.taken < done; j.taken++ {
+		e := j.entries[j.taken]
+		v, deferred := e.verdict, e.deferred
+		e.verdict, e.deferred = nil, false
+		switch {
+		case deferred && e.parked == nil:
+			c.park(e)
+		case deferred:
+		case v == nil:
+			t.cause = nil
+			c.release(e)
+		default:
+			c.applyVerdict(e, v)
+		}
+	}
+}
+
+func (j *attempts) finish(c *Core) {
+	j.cancel()
+	t := j.task
+	c.harvest(t)
+	t.job = nil
+	c.parkedBytes -= j.reserved
+	j.reserved = 0
+	for _, line := range j.lines {
+		line.inJob = false
+		t.lot.schedule(line)
+	}
+	// A probe that is parked and has failed again gives way to the next record.
+	if p := c.probe; p != nil && p.task == t && p.parked != nil && !p.released {
+		c.probe = nil
+	}
+}
+
+func (c *Core) applyVerdict(e *entry, v *verdict) {
+	t := e.task
+	c.report(e, v)
+	e.trouble, t.cause = troubleAfter(v), nil
+	if e.parked != nil {
+		e.trouble.last = nil
+		t.lot.touch(e)
+	}
+	switch action := v.decision.Action(); {
+	case v.waits:
+		t.cause, t.resumeAt = v.failure, v.failure.Time.Add(v.decision.Delay())
+	case action == handlers.ActionRetry:
+		if v.parks && e.parked == nil {
+			c.park(e)
+		}
+	case action == handlers.ActionContinue:
+		e.outcome = tally.Skipped
+		c.release(e)
+	case action == handlers.ActionDeadLetter:
+		c.post(e, v.letter, v.failure)
+		e.source = v.letter.Record // A clone, which pins no fetch buffer while the sink is down.
+		c.release(e)
+	default:
+		c.stopFor(e, v)
+	}
+}
+
+// release sends an entry's outputs on their way, all at once.
+func (c *Core) release(e *entry) {
+	t, share := e.task, 0
+	if e.parked != nil {
+		e.parked.line.released++
+	} else {
+		t.next = e.next
+		t.inBytes -= e.size
+		share = e.size / max(len(e.outputs), 1)
+	}
+	e.released = true
+	e.open += len(e.outputs) + 1
+	for i := range e.outputs {
+		o := &e.outputs[i]
+		o.charge = o.bytes + outputOverhead + share
+		t.outBytes += o.charge
+		c.enqueue(o)
+	}
+	c.settle(e)
+}

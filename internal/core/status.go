@@ -1,0 +1,45 @@
+package core
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/spillway-streams/spillway/handlers"
+	"github.com/spillway-streams/spillway/internal/tally"
+)
+
+// Condition returns whether the stream is paused, and what it waits for, if anything.
+// A retry that a handler asked for is no such wait; it shows in its partition's progress.
+func (c *Core) Condition() (paused bool, cause *handlers.Failure) {
+	if cause, _ := c.judge.tolerance.state(); cause != nil || c.paused {
+		return true, cause
+	}
+	for _, t := range c.tasks {
+		cause = cmp.Or(cause, t.halt, t.cause)
+	}
+	for q := range c.queues() {
+		cause = cmp.Or(cause, q.cause)
+	}
+	return false, cmp.Or(cause, c.letters.cause)
+}
+
+func (c *Core) publish() {
+	c.progress = c.progress[:0]
+	for _, t := range c.tasks {
+		p := tally.Progress{
+			Partition: t.partition, Committed: t.committed, Pending: t.pending, Parked: t.lot.count,
+			Halted: t.halt != nil, Cause: cmp.Or(t.halt, t.cause, t.heldBy),
+		}
+		if safe := t.safe(); safe >= 0 {
+			p.Lag = max(t.end-safe, 0)
+		}
+		if t.head != nil {
+			p.Oldest = time.Unix(0, t.head.fetched)
+		}
+		if p.Cause == nil && t.next != nil && t.next.trouble != nil {
+			p.Cause = t.next.trouble.last
+		}
+		c.progress = append(c.progress, p)
+	}
+	c.cfg.Tally.Publish(c.progress)
+}

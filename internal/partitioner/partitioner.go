@@ -1,0 +1,30 @@
+// Package partitioner chooses a partition for a key, as Kafka's Java client does.
+package partitioner
+
+import "encoding/binary"
+
+// Murmur2 returns the partition, out of count, that Java's default partitioner gives key.
+func Murmur2(key []byte, count int32) int32 {
+	const seed, mix = 0x9747b28c, 0x5bd1e995
+	hash := seed ^ uint32(len(key))
+	for ; len(key) >= 4; key = key[4:] {
+		word := binary.LittleEndian.Uint32(key) * mix
+		hash = hash*mix ^ (word^word>>24)*mix
+	}
+	if len(key) > 0 {
+		var tail [4]byte
+		copy(tail[:], key)
+		hash = (hash ^ binary.LittleEndian.Uint32(tail[:])) * mix
+	}
+	hash = (hash ^ hash>>13) * mix
+	hash ^= hash >> 15
+	return int32(hash&0x7fffffff) % count
+}
+
+// ForLetter is Murmur2, except that a null key follows the partition that its record came from.
+func ForLetter(key []byte, source, count int32) int32 {
+	if key == nil {
+		return max(source, 0) % count
+	}
+	return Murmur2(key, count)
+}

@@ -1,0 +1,134 @@
+// Package port is all that a stream asks of a Kafka client. No client's types appear in it.
+//
+// Errors carry a class (handlers.Outage, Fatal, BadRecord) and, where one fits, a cause from package
+// handlers. Their text never quotes a record.
+package port
+
+import (
+	"context"
+
+	"github.com/spillway-streams/spillway/handlers"
+	"github.com/spillway-streams/spillway/internal/errinfo"
+	"github.com/spillway-streams/spillway/record"
+)
+
+var (
+	// ErrRecreated means that the source is no longer the topic that was being read. The stream
+	// commits nothing more, and joins again.
+	ErrRecreated = errinfo.Sentinel("topic_recreated", "the topic was deleted or recreated")
+	// ErrRejoin means that the client cannot go on as it is. The stream commits, and joins again.
+	ErrRejoin = errinfo.Sentinel("rejoin", "the stream must rejoin its group")
+	// ErrTruncated means that the broker has lost records that were read. Reading goes on from its new end.
+	ErrTruncated = errinfo.Sentinel("log_truncated", "the broker has lost records")
+	// ErrRebalancing means that a request met a rebalance, which the client is seeing to.
+	ErrRebalancing = errinfo.Sentinel("rebalancing", "the group is rebalancing")
+)
+
+// Partition names one partition of a topic.
+type Partition struct {
+	Topic  string
+	Number int32
+}
+
+// Topic is the cluster's answer about one topic.
+type Topic struct {
+	Name, ID   string
+	Partitions int32
+	// Err matches handlers.ErrUnknownTopic only if the cluster says that the topic does not exist.
+	Err error
+}
+
+// Span is the range of offsets that a consumer can be at.
+type Span struct {
+	// Start is the first offset kept, and End the next one to be written.
+	Start, End int64
+	// Stable is the first offset of an open transaction, or End.
+	Stable int64
+}
+
+// Batch is records fetched from one partition, in order.
+type Batch struct {
+	Partition Partition
+	Records   []record.Record
+	// Next is the offset after the last record or transaction marker.
+	Next int64
+	// End is the partition's last stable offset.
+	End int64
+}
+
+// Commit is progress to make durable, all or nothing.
+type Commit struct {
+	Offsets map[Partition]int64
+	// Parked are envelopes and tombstones for the parking topic, by Partition.
+	Parked []record.Record
+}
+
+// Subscription says what a member reads.
+type Subscription struct {
+	Group, Topic string
+	// Follower is a second topic, if any. Its partition n, for n below FollowerPartitions, is read
+	// by whoever is assigned partition n of Topic.
+	Follower           string
+	FollowerPartitions int32
+	// Parking is the parking topic, if any. ParkingLimit is its max.message.bytes.
+	Parking      string
+	ParkingLimit int
+}
+
+// Member hears of changes to the assignment. Its calls overlap neither each other nor a delivery.
+type Member interface {
+	// Joined is called at the end of each rebalance.
+	Joined()
+	// Starting is given the committed offsets of new partitions, -1 for none, and returns where to
+	// read each, -1 for the start. A partition that it leaves out is not read.
+	Starting(ctx context.Context, committed map[Partition]int64) (map[Partition]int64, error)
+	// Revoked is called while a commit for the partitions is still possible, and Lost when it is not.
+	Revoked(partitions []Partition)
+	Lost(partitions []Partition)
+}
+
+// Admin asks about topics and groups.
+type Admin interface {
+	// Topics answers for each name, in order.
+	Topics(ctx context.Context, names ...string) []Topic
+	Settings(ctx context.Context, topic string) (map[string]string, error)
+	// Create succeeds if the topic exists already.
+	Create(ctx context.Context, spec handlers.TopicSpec) error
+	// Spans returns what it could learn, even with an error.
+	Spans(ctx context.Context, topics ...string) (map[Partition]Span, error)
+	// StartAtEnd commits the end of each partition, unless the group has offsets or members.
+	StartAtEnd(ctx context.Context, group, topic string) error
+}
+
+// Producer writes records.
+type Producer interface {
+	// Send starts to write records to one partition. Later, on another goroutine, it tells done how
+	// many of the first are acknowledged, and the next one's error. Unless that matches
+	// handlers.ErrUnconfirmed, the record was refused. Send outlasts any outage that leaves the result
+	// unknown, until Abort or Close.
+	Send(to Partition, records []*record.Record, done func(acknowledged int, err error))
+	// Abort gives up every Send in progress, so that nothing of them is sent again.
+	Abort()
+}
+
+// Consumer reads as a member of a group.
+type Consumer interface {
+	Join(subscription Subscription, member Member) error
+	// Poll waits for records, and lends them to deliver. No rebalance begins until deliver returns.
+	// After an error that is neither fatal, ErrRecreated nor ErrRejoin, polling can go on.
+	Poll(ctx context.Context, deliver func([]Batch)) error
+	Pause(partitions []Partition)
+	Resume(partitions []Partition)
+	Commit(ctx context.Context, commit Commit) error
+	// ReadAll visits each committed record of a partition, once the transactions now open have ended.
+	ReadAll(ctx context.Context, from Partition, visit func(record.Record)) error
+}
+
+// Client is one stream's connection to Kafka.
+type Client interface {
+	Admin
+	Producer
+	Consumer
+	// Close leaves the group. A static member keeps its place, unless vacate is set.
+	Close(ctx context.Context, vacate bool)
+}
