@@ -1,0 +1,109 @@
+package runner
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/spillway-streams/spillway/handlers"
+	"github.com/spillway-streams/spillway/internal/batch"
+	"github.com/spillway-streams/spillway/internal/core"
+	"github.com/spillway-streams/spillway/internal/partitioner"
+	"github.com/spillway-streams/spillway/internal/port"
+	"github.com/spillway-streams/spillway/record"
+)
+
+// lentProducer is the handlers.Producer that a stream lends to its dead-letter sink.
+type lentProducer struct {
+	client port.Client
+
+	mu sync.Mutex
+	// topics caches look-ups, until one is a minute old or a write fails.
+	topics  map[string]port.Topic
+	expires time.Time
+}
+
+func (p *lentProducer) Produce(ctx context.Context, records []record.Record) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if time.Now().After(p.expires) {
+		p.topics, p.expires = map[string]port.Topic{}, time.Now().Add(time.Minute)
+	}
+	each := make(handlers.BatchError, len(records))
+	lanes := map[port.Partition][]int{}
+	for i, r := range records {
+		topic := p.topic(ctx, r.Topic)
+		if each[i] = topic.Err; topic.Err != nil {
+			continue
+		}
+		to := port.Partition{Topic: r.Topic, Number: partitioner.ForLetter(r.Key, r.Partition, topic.Partitions)}
+		lanes[to] = append(lanes[to], i)
+	}
+	var sending sync.WaitGroup
+	for to, indexes := range lanes {
+		sending.Go(func() { p.sendAll(ctx, to, records, indexes, each) })
+	}
+	sending.Wait()
+	err := batch.Join(each)
+	if err != nil {
+		p.expires = time.Time{}
+	}
+	return err
+}
+
+func (p *lentProducer) topic(ctx context.Context, name string) port.Topic {
+	if _, known := p.topics[name]; !known {
+		ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+		defer cancel()
+		p.topics[name] = p.client.Topics(ctx, name)[0]
+	}
+	return p.topics[name]
+}
+
+// sendAll writes some of the records to one partition, in order, and notes their errors in each.
+// It halves a window that is refused until the record at fault is alone.
+func (p *lentProducer) sendAll(ctx context.Context, to port.Partition, records []record.Record, indexes []int, each []error) {
+	for limit := len(indexes); len(indexes) > 0; {
+		var window []*record.Record
+		for bytes := 0; len(window) < min(limit, len(indexes)); {
+			r := &records[indexes[len(window)]]
+			if bytes += r.Size() + 10*r.Headers.Len() + 24; bytes > core.MaxWindowBytes && len(window) > 0 {
+				break
+			}
+			window = append(window, r)
+		}
+		acknowledged, err := p.send(ctx, to, window)
+		indexes = indexes[acknowledged:]
+		switch {
+		case err == nil:
+			limit = min(limit*2, len(indexes))
+		case handlers.ClassOf(err) != handlers.ClassBadRecord:
+			for _, i := range indexes {
+				each[i] = err
+			}
+			return
+		case len(window) == 1:
+			each[indexes[0]], indexes = err, indexes[1:]
+		default:
+			limit = len(window) / 2
+		}
+	}
+}
+
+func (p *lentProducer) send(ctx context.Context, to port.Partition, window []*record.Record) (int, error) {
+	type result struct {
+		acknowledged int
+		err          error
+	}
+	if ctx.Err() == nil {
+		answer := make(chan result, 1)
+		p.client.Send(to, window, func(acknowledged int, err error) { answer <- result{acknowledged, err} })
+		select {
+		case r := <-answer:
+			return r.acknowledged, r.err
+		case <-ctx.Done():
+		}
+	}
+	return 0, handlers.Outage(fmt.Errorf("%w: %w", handlers.ErrUnconfirmed, ctx.Err()))
+}

@@ -1,0 +1,198 @@
+package runner
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/spillway-streams/spillway/handlers"
+	"github.com/spillway-streams/spillway/internal/core"
+	"github.com/spillway-streams/spillway/internal/errinfo"
+	"github.com/spillway-streams/spillway/internal/port"
+)
+
+const (
+	requestTimeout = 10 * time.Second
+	// watchInterval is how often a stream asks where its partitions end, which also shows that Kafka is there.
+	watchInterval = 3 * time.Second
+)
+
+// loop steps the core and starts what it asks for. Nothing that it starts is waited for here.
+func (x *session) loop() {
+	timer := time.NewTimer(time.Hour)
+	defer timer.Stop()
+	for {
+		effects, state, cause, closed := x.step()
+		if !closed {
+			x.carryOut(&effects)
+		}
+		for _, event := range effects.Events {
+			x.stream.Monitor.Report(event.Failure, event.Decision)
+		}
+		if closed {
+			return
+		}
+		if state != "" {
+			x.stream.Monitor.Set(state, cause)
+		}
+		signal(x.stepped)
+		if timer.Stop(); !effects.Wake.IsZero() {
+			timer.Reset(time.Until(effects.Wake))
+		}
+		select {
+		case <-x.poked:
+		case <-timer.C:
+		}
+	}
+}
+
+// step returns no state once the session is ending.
+func (x *session) step() (effects core.Effects, state State, cause *handlers.Failure, closed bool) {
+	x.stream.mu.Lock()
+	defer x.stream.mu.Unlock()
+	effects = x.core.Step()
+	if f := x.core.Failure(); f != nil {
+		x.end(ending{failure: f})
+	}
+	if x.mayFetch = effects.Fetch; x.mayFetch {
+		signal(x.fetch)
+	}
+	if x.ctx.Err() == nil {
+		var paused bool
+		paused, cause = x.core.Condition()
+		if !paused {
+			cause = cmp.Or(cause, cmp.Or(x.troubles[:]...))
+		}
+		if state = StateOf(paused, cause); state == Running && !x.joined {
+			state = Starting
+		}
+	}
+	return effects, state, cause, x.closed
+}
+
+func (x *session) carryOut(effects *core.Effects) {
+	if effects.Abort {
+		x.client.Abort()
+	}
+	for _, window := range effects.Windows {
+		x.client.Send(window.To, window.Records, func(acknowledged int, err error) {
+			x.with(func() { x.core.Sent(window, acknowledged, err) })
+		})
+	}
+	for _, job := range effects.Jobs {
+		go func() {
+			defer x.with(func() { x.core.Finish(job) })
+			job.Run()
+		}()
+	}
+	for names := range slices.Chunk(effects.Lookups, 1000) {
+		go x.lookUp(names)
+	}
+	if len(effects.Resume) > 0 {
+		x.client.Resume(effects.Resume)
+	}
+	if len(effects.Pause) > 0 {
+		x.client.Pause(effects.Pause)
+	}
+}
+
+func (x *session) lookUp(names []string) {
+	ctx, cancel := context.WithTimeout(x.held, requestTimeout)
+	defer cancel()
+	answers := x.client.Topics(ctx, names...)
+	x.with(func() {
+		for _, answer := range answers {
+			x.core.Resolved(answer)
+		}
+	})
+}
+
+// poll fetches whenever the core has room.
+func (x *session) poll() {
+	for {
+		select {
+		case <-x.fetch:
+		case <-x.ctx.Done():
+			return
+		}
+		x.stream.mu.Lock()
+		mayFetch := x.mayFetch
+		x.stream.mu.Unlock()
+		if !mayFetch {
+			continue // The signal is from before the last delivery.
+		}
+		err := x.client.Poll(x.ctx, func(batches []port.Batch) {
+			x.with(func() {
+				x.mayFetch = false
+				for _, batch := range batches {
+					x.core.Receive(batch)
+				}
+			})
+		})
+		if err != nil && x.ctx.Err() == nil {
+			x.trouble(joining, err)
+		}
+		x.poke()
+	}
+}
+
+// watch notices what no fetch shows: lag on paused partitions, a cluster that has gone away, and
+// changes to the stream's topics.
+func (x *session) watch() {
+	ticker := time.NewTicker(watchInterval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ticker.C:
+		case <-x.ctx.Done():
+			return
+		}
+		if err := x.inspect(); x.ctx.Err() == nil {
+			x.trouble(watching, err)
+		}
+	}
+}
+
+func (x *session) inspect() error {
+	ctx, cancel := context.WithTimeout(x.ctx, requestTimeout/2)
+	defer cancel()
+	known := x.layout.topics()
+	names := make([]string, len(known))
+	for i, topic := range known {
+		names[i] = topic.Name
+	}
+	for i, now := range lookUp(ctx, x.client, names...) {
+		switch was := known[i]; {
+		case errors.Is(now.Err, handlers.ErrUnknownTopic) || (now.Err == nil && now.ID != was.ID):
+			return errinfo.Plain(fmt.Errorf("%w: %s", port.ErrRecreated, was.Name))
+		case now.Err != nil:
+			return now.Err
+		case now.Partitions > was.Partitions && i > 0: // The group sees to the source's new partitions.
+			return errinfo.Plain(fmt.Errorf("%w: topic %s has new partitions", port.ErrRejoin, was.Name))
+		}
+	}
+	spans, err := x.client.Spans(ctx, x.sources()...)
+	complete := true
+	x.with(func() {
+		for _, partition := range x.core.Partitions() {
+			span, known := spans[partition]
+			if complete = complete && known; known {
+				x.core.Ends(partition, span.Stable)
+			}
+		}
+	})
+	if complete {
+		return nil // Trouble with another member's partitions is not this one's.
+	}
+	return err
+}
+
+func (x *session) sources() []string {
+	if x.layout.redrive.Name == "" {
+		return []string{x.layout.source.Name}
+	}
+	return []string{x.layout.source.Name, x.layout.redrive.Name}
+}

@@ -1,0 +1,186 @@
+package runner
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/spillway-streams/spillway/handlers"
+	"github.com/spillway-streams/spillway/internal/core"
+	"github.com/spillway-streams/spillway/internal/envelope"
+	"github.com/spillway-streams/spillway/internal/errinfo"
+	"github.com/spillway-streams/spillway/internal/graph"
+	"github.com/spillway-streams/spillway/internal/port"
+	"github.com/spillway-streams/spillway/record"
+)
+
+// revokeTimeout is how long a rebalance waits for writes in progress. It waits for no retry.
+const revokeTimeout = 5 * time.Second
+
+// Joined implements port.Member.
+func (x *session) Joined() {
+	x.stream.Plan.Core.Tally.Rebalances.Add(1)
+	x.with(func() { x.joined, x.troubles[joining] = true, nil })
+}
+
+// Revoked implements port.Member.
+func (x *session) Revoked(partitions []port.Partition) {
+	if len(partitions) == 0 {
+		return
+	}
+	select {
+	case x.handing <- struct{}{}:
+		now := time.Now()
+		unconfirmed, err := x.handOver(x.ctx, handover{partitions: partitions, drainBy: now.Add(revokeTimeout), commitBy: now.Add(revokeTimeout + requestTimeout)})
+		interrupted := x.ctx.Err() != nil
+		<-x.handing
+		if interrupted {
+			break
+		}
+		if unconfirmed > 0 {
+			x.stream.Plan.Core.Env.Logger.Warn("partitions were handed over with work in progress, which their next owner will repeat", "unconfirmed", unconfirmed)
+		}
+		x.trouble(committing, err)
+		// A commit that began before the drop has the partitions in it, and must not outlive this call.
+		x.settleCommits()
+		return
+	case <-x.ctx.Done():
+	}
+	<-x.held.Done() // The session is ending, and commits these with the rest.
+}
+
+// Lost implements port.Member.
+func (x *session) Lost(partitions []port.Partition) {
+	x.with(func() {
+		x.core.Drop(partitions)
+		x.joined = false
+	})
+	x.settleCommits()
+}
+
+// settleCommits cancels the commit in progress, if any, and waits for it to end.
+func (x *session) settleCommits() {
+	x.with(func() {
+		if x.cancelCommit != nil {
+			x.cancelCommit()
+		}
+	})
+	select {
+	case x.committing <- struct{}{}:
+		<-x.committing
+	case <-x.held.Done():
+	}
+}
+
+// Starting implements port.Member.
+func (x *session) Starting(rebalance context.Context, committed map[port.Partition]int64) (map[port.Partition]int64, error) {
+	ctx, cancel := context.WithCancel(rebalance)
+	defer cancel()
+	defer context.AfterFunc(x.ctx, cancel)()
+
+	var assignments []core.Assignment
+	waiting := func(f *handlers.Failure) { x.with(func() { x.troubles[restoring] = f }) }
+	err := x.stream.persist(ctx, waiting, func(int) (err error) {
+		assignments, err = x.locate(ctx, committed)
+		return err
+	})
+	waiting(nil)
+	if err != nil {
+		if ctx.Err() == nil {
+			x.trouble(restoring, handlers.Fatal(err))
+		}
+		return nil, rebalance.Err()
+	}
+	starts := map[port.Partition]int64{}
+	x.with(func() {
+		for i := 0; x.ctx.Err() == nil && i < len(assignments); i++ {
+			x.core.Assign(assignments[i])
+			starts[assignments[i].Partition] = assignments[i].Position
+		}
+	})
+	return starts, nil
+}
+
+// locate finds where each partition starts, and what is parked on it.
+func (x *session) locate(ctx context.Context, committed map[port.Partition]int64) ([]core.Assignment, error) {
+	listing, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	spans, spanErr := x.client.Spans(listing, x.sources()...)
+	var assignments []core.Assignment
+	for partition, offset := range committed {
+		a := core.Assignment{Partition: partition, Position: offset, Committed: offset}
+		span, known := spans[partition]
+		parks := partition.Topic == x.layout.source.Name && partition.Number < x.layout.parking.Partitions
+		var err error
+		switch {
+		case known:
+			a.Position, err = x.position(partition, offset, span)
+			a.End = span.Stable
+		case parks: // Which envelopes count depends on the position.
+			err = handlers.Outage(errinfo.Plain(fmt.Errorf("the offsets of %s[%d] are not known: %w", partition.Topic, partition.Number, spanErr)))
+		default: // One partition without a leader must not hold up the rest. Its first fetch checks the offset.
+		}
+		if err == nil && parks {
+			a.Parked, err = x.readParked(ctx, partition.Number)
+		}
+		if err != nil {
+			return nil, err
+		}
+		assignments = append(assignments, a)
+	}
+	return assignments, nil
+}
+
+func (x *session) position(partition port.Partition, committed int64, span port.Span) (int64, error) {
+	if committed < 0 {
+		return span.Start, nil
+	}
+	if span.Start <= committed && committed <= span.End {
+		return committed, nil
+	}
+	s := x.stream
+	err := fmt.Errorf("%w: group %s is at offset %d of %s[%d], which runs from %d to %d",
+		handlers.ErrOffsetOutOfRange, s.Plan.Core.Env.Group, committed, partition.Topic, partition.Number, span.Start, span.End)
+	position := span.Start
+	switch s.Plan.Reset {
+	case NoReset:
+		return 0, errinfo.Plain(fmt.Errorf("%w; move the group's offset, or set OutOfRange to accept the gap", err))
+	case ResetToEnd:
+		position = span.Stable
+	case ResetToStart:
+	}
+	err = errinfo.Plain(fmt.Errorf("%w; going on from %d, which passes over %d offsets", err, position, max(position-committed, 0)))
+	s.Monitor.Report(s.Incident(handlers.ClassUnknown, err), handlers.Continue())
+	return position, nil
+}
+
+func (x *session) readParked(ctx context.Context, number int32) ([]envelope.Envelope, error) {
+	from := port.Partition{Topic: x.layout.parking.Name, Number: number}
+	live, unreadable := map[string]envelope.Envelope{}, map[string]error{}
+	err := x.client.ReadAll(ctx, from, func(r record.Record) {
+		key := string(r.Key)
+		delete(live, key)
+		delete(unreadable, key)
+		if r.Value == nil {
+			return
+		}
+		if stored, err := envelope.Decode(r.Value); err != nil {
+			unreadable[key] = fmt.Errorf("%s: %w; run the version of Spillway that wrote it, or delete it with a tombstone", r.Origin(), err)
+		} else {
+			live[key] = stored
+		}
+	})
+	if err != nil {
+		return nil, err
+	}
+	for _, err := range unreadable {
+		return nil, errinfo.Plain(err)
+	}
+	ordered := slices.ContainsFunc(x.stream.Plan.Core.Graph.Nodes(graph.ToSink), func(n *graph.Node) bool { return n.Sink.InOffsetOrder })
+	if ordered && len(live) > 0 {
+		return nil, errinfo.Plain(fmt.Errorf("topic %s still holds %d parked records, and a sink of this stream needs offset order; let the topology that parked them finish them first", from.Topic, len(live)))
+	}
+	return slices.Collect(maps.Values(live)), nil
+}

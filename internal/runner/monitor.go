@@ -1,0 +1,176 @@
+package runner
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/spillway-streams/spillway/handlers"
+	"github.com/spillway-streams/spillway/internal/core"
+	"github.com/spillway-streams/spillway/internal/errinfo"
+	"github.com/spillway-streams/spillway/internal/names"
+)
+
+// State has the values of processor.State.
+type State string
+
+// The states.
+const (
+	Starting State = "starting"
+	Running  State = "running"
+	Waiting  State = "waiting"
+	Paused   State = "paused"
+	Failed   State = "failed"
+	Stopped  State = "stopped"
+)
+
+var stateNames = []string{string(Starting), string(Running), string(Waiting), string(Paused), string(Failed), string(Stopped)}
+
+// A stream logs at most logBurst failures, and as many changes of state, in each logWindow.
+const (
+	logBurst  = 10
+	logWindow = 10 * time.Second
+)
+
+// Monitor keeps a stream's state, and tells the log and the observers about it.
+type Monitor struct {
+	options *Options
+	cfg     *core.Config
+
+	// telling is held while observers run, so that one stream's calls never overlap.
+	telling          sync.Mutex
+	failures, states limiter
+
+	mu    sync.Mutex
+	state State
+	cause *handlers.Failure
+	since time.Time
+}
+
+func newMonitor(options *Options, cfg *core.Config) *Monitor {
+	return &Monitor{options: options, cfg: cfg, state: Starting, since: cfg.Now()}
+}
+
+// Status returns the state, its cause if it has one, and when it began.
+func (m *Monitor) Status() (State, *handlers.Failure, time.Time) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.state, m.cause, m.since
+}
+
+// StateOf returns the state of a stream that is in its group.
+func StateOf(paused bool, cause *handlers.Failure) State {
+	switch {
+	case paused:
+		return Paused
+	case cause != nil:
+		return Waiting
+	}
+	return Running
+}
+
+// Set records the state. Observers hear of it only if it differs.
+func (m *Monitor) Set(state State, cause *handlers.Failure) { m.setAfter(func() {}, state, cause) }
+
+func (m *Monitor) setAfter(first func(), state State, cause *handlers.Failure) {
+	m.telling.Lock()
+	defer m.telling.Unlock()
+	first()
+	m.mu.Lock()
+	from := m.state
+	if m.state, m.cause = state, cause; from != state {
+		m.since = m.cfg.Now()
+	}
+	m.mu.Unlock()
+	if from == state {
+		return
+	}
+	level := slog.LevelInfo
+	if state == Failed {
+		level = slog.LevelError
+	} else if cause != nil {
+		level = slog.LevelWarn
+	}
+	m.log(&m.states, level, "stream "+string(state), cause)
+	if observe := m.options.OnStateChange; observe != nil {
+		m.tell("OnStateChange", func() { observe(m.cfg.Graph.Name, from, state, cause) })
+	}
+}
+
+// Report passes on a failure and what was done about it.
+func (m *Monitor) Report(f *handlers.Failure, decision handlers.Decision) {
+	m.telling.Lock()
+	defer m.telling.Unlock()
+	message, level := "attempt failed", slog.LevelWarn
+	if action := decision.Action(); action == handlers.ActionFail || action == handlers.ActionDeadLetterThenFail {
+		level = slog.LevelError
+	}
+	m.log(&m.failures, level, message, f, slog.Any("decision", decision))
+	if observe := m.options.OnFailure; observe != nil {
+		m.tell("OnFailure", func() { observe(*f, decision) })
+	}
+}
+
+func (m *Monitor) tell(observer string, call func()) {
+	defer func() {
+		if value := recover(); value != nil {
+			m.log(&m.failures, slog.LevelWarn, "an observer panicked", nil, slog.String("observer", observer), slog.String("value_type", fmt.Sprintf("%T", value)))
+		}
+	}()
+	call()
+}
+
+// limiter counts the lines of one window.
+type limiter struct {
+	opened              time.Time
+	written, suppressed int
+}
+
+// log never suppresses an error, since each one stops something.
+func (m *Monitor) log(l *limiter, level slog.Level, message string, f *handlers.Failure, attrs ...slog.Attr) {
+	if now := m.cfg.Now(); now.Sub(l.opened) >= logWindow {
+		l.opened, l.written = now, 0
+	}
+	if l.written++; l.written > logBurst && level < slog.LevelError {
+		l.suppressed++
+		return
+	}
+	if f != nil {
+		attrs = append(m.describe(f), attrs...)
+	}
+	if l.suppressed > 0 {
+		attrs, l.suppressed = append(attrs, slog.Int("suppressed", l.suppressed)), 0
+	}
+	m.cfg.Env.Logger.LogAttrs(context.Background(), level, message, attrs...)
+}
+
+// describe leaves out whatever could hold a key, a value or a header, the message type aside.
+func (m *Monitor) describe(f *handlers.Failure) []slog.Attr {
+	var attrs []slog.Attr
+	add := func(key, text string) {
+		if text != "" {
+			attrs = append(attrs, slog.String(key, text))
+		}
+	}
+	if r := &f.Record; r.Topic != "" {
+		attrs = append(attrs, slog.String("topic", names.Label(r.Topic)), slog.Int("partition", int(r.Partition)), slog.Int64("offset", r.Offset))
+		add("message_type", names.Label(f.MessageType))
+	}
+	add("stage", string(f.Stage))
+	add("part", string(f.Part))
+	add("node", f.Node)
+	if names.CheckTopic(f.Destination) == nil {
+		add("destination", f.Destination)
+	}
+	add("class", string(f.Class))
+	attrs = append(attrs, slog.Int("attempt", f.Attempt))
+	add("error_type", errinfo.Type(f.Err))
+	text := errinfo.SafeText(f.Err)
+	if m.options.LogErrorText {
+		text = f.Err.Error()
+	}
+	add("error", names.Cut(text, 4096))
+	return attrs
+}

@@ -1,0 +1,129 @@
+package runner
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/spillway-streams/spillway/handlers"
+	"github.com/spillway-streams/spillway/internal/core"
+	"github.com/spillway-streams/spillway/internal/errinfo"
+	"github.com/spillway-streams/spillway/internal/port"
+)
+
+// Reset is what to do about a committed offset that is out of range.
+type Reset int
+
+// The choices.
+const (
+	NoReset Reset = iota
+	ResetToStart
+	ResetToEnd
+)
+
+// Plan is one stream's settings, with every default filled in.
+type Plan struct {
+	// Core lacks what only the cluster can say, and Env.Producer.
+	Core          core.Config
+	Dial          func() (port.Client, error)
+	Topics        []handlers.TopicSpec
+	StartAtEnd    bool
+	Reset         Reset
+	RestartOnFail bool
+}
+
+// Stream is a stream's life across its sessions. A session is one membership of the group.
+type Stream struct {
+	Plan    Plan
+	Monitor *Monitor
+	app     *App
+	// restart cuts short the wait between two sessions.
+	restart chan struct{}
+	// ended holds the stream's result, and is nil while the stream is running.
+	ended atomic.Pointer[error]
+
+	// mu guards the rest, and the session's core with its Skips.
+	mu      sync.Mutex
+	session *session
+	paused  bool
+	// failure is what ended the last session, until the next begins.
+	failure *handlers.Failure
+}
+
+func newStream(a *App, plan Plan) *Stream {
+	return &Stream{Plan: plan, app: a, Monitor: newMonitor(&a.options, &plan.Core), restart: make(chan struct{}, 1)}
+}
+
+// Name returns the stream's name.
+func (s *Stream) Name() string { return s.Plan.Core.Graph.Name }
+
+// Incident returns a failure that concerns no record.
+func (s *Stream) Incident(class handlers.Class, err error) *handlers.Failure {
+	now := s.Plan.Core.Now()
+	return &handlers.Failure{
+		Stream: s.Name(), Stage: handlers.StageRuntime, Err: err, Class: class,
+		Retriable: class != handlers.ClassFatal, Attempt: 1, FirstFailure: now, Time: now,
+	}
+}
+
+// RestartDelay returns the wait before a stream starts again, when so many sessions in a row have ended early.
+func RestartDelay(count int) time.Duration { return backoff(time.Second, time.Minute, count) }
+
+func backoff(first, longest time.Duration, count int) time.Duration {
+	delay := min(first<<min(count-1, 16), longest)
+	return delay - rand.N(delay/4)
+}
+
+// run runs sessions until the app stops or the stream fails for good, and reports which.
+func (s *Stream) run(ctx context.Context) (failed bool) {
+	var end ending
+	for early := 0; ctx.Err() == nil; {
+		began := time.Now()
+		end = s.runSession(ctx)
+		if time.Since(began) > 2*time.Minute {
+			early = 0
+		}
+		early++
+		s.mu.Lock()
+		s.failure = end.failure
+		s.mu.Unlock()
+		if ctx.Err() != nil || (end.failure != nil && !s.Plan.RestartOnFail) {
+			break
+		}
+		var delay time.Duration
+		if end.failure != nil {
+			delay = RestartDelay(early)
+			s.Monitor.Set(Failed, end.failure)
+			s.app.flush(s.app.share(100 - stoppedBy))
+		} else if end.rejoin != nil {
+			delay = backoff(100*time.Millisecond, 30*time.Second, early)
+			s.Monitor.Set(Waiting, end.rejoin)
+		}
+		end.err = nil // The next session does again whatever this one left unconfirmed.
+		select {
+		case <-time.After(delay):
+		case <-s.restart:
+		case <-ctx.Done():
+		}
+	}
+
+	state, result := Stopped, end.err
+	if end.failure != nil {
+		state, result = Failed, errors.Join(end.failure, end.err)
+	}
+	// Ended before observers hear of it, so that they can restart it; but in one step with the state.
+	s.Monitor.setAfter(func() { s.ended.Store(&result) }, state, end.failure)
+	return end.failure != nil
+}
+
+// result returns the stream's part of Run's error. It takes no lock, which a stuck stream might hold.
+func (s *Stream) result() error {
+	if result := s.ended.Load(); result != nil {
+		return *result
+	}
+	return errinfo.Plain(fmt.Errorf("stream %q did not stop in time, and will repeat all since its last commit: %w", s.Name(), handlers.ErrUnconfirmed))
+}

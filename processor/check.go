@@ -1,0 +1,195 @@
+package processor
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spillway-streams/spillway/handlers"
+	"github.com/spillway-streams/spillway/internal/franz"
+	"github.com/spillway-streams/spillway/internal/graph"
+	"github.com/spillway-streams/spillway/internal/names"
+	"github.com/spillway-streams/spillway/internal/runner"
+)
+
+const minBufferBytes = 64 << 10
+
+// checker collects the mistakes in a configuration.
+type checker struct {
+	mistakes []string
+}
+
+func (k *checker) unless(ok bool, format string, args ...any) {
+	if mistake := fmt.Sprintf(format, args...); !ok && !slices.Contains(k.mistakes, mistake) {
+		k.mistakes = append(k.mistakes, mistake)
+	}
+}
+
+func (k *checker) err() error {
+	if len(k.mistakes) == 0 {
+		return nil
+	}
+	return errors.New("invalid configuration:\n  - " + strings.Join(k.mistakes, "\n  - "))
+}
+
+func oneOf[T ~string](k *checker, field string, value T, legal ...T) {
+	k.unless(value == "" || slices.Contains(legal, value), "%s is %q; use one of %q", field, value, legal)
+}
+
+func (k *checker) app(c *Config) {
+	idErr := names.CheckTopic(c.AppID)
+	k.unless(c.AppID != "", "AppID is required")
+	k.unless(c.AppID == "" || idErr == nil, "AppID %q must be fit for topic names: %v", c.AppID, idErr)
+	if c.InstanceID != "" {
+		err := names.CheckTopic(c.InstanceID)
+		k.unless(err == nil, "InstanceID %q is not one that Kafka accepts: %v", c.InstanceID, err)
+	}
+	k.unless(c.CommitInterval >= 0, "CommitInterval is negative")
+	k.unless(c.ShutdownTimeout == 0 || c.ShutdownTimeout >= 100*time.Millisecond, "ShutdownTimeout is %v; it must be at least 100ms", c.ShutdownTimeout)
+	k.unless(c.TypeHeader == "" || c.MessageType == nil, "TypeHeader and MessageType are both set; choose one")
+	k.unless(c.Metrics.MaxTypes >= 0 && c.Metrics.MaxDestinations >= 0, "Metrics.MaxTypes or Metrics.MaxDestinations is negative")
+	k.settings("", StreamConfig{Policy: c.Policy, OnFail: c.OnFail, StartAt: c.StartAt, OutOfRange: c.OutOfRange, BufferBytes: c.BufferBytes})
+	k.connection(c)
+}
+
+func (k *checker) connection(c *Config) {
+	client := c.client()
+	k.unless(len(c.Brokers) > 0, "Brokers is required")
+	for _, broker := range client.Brokers {
+		host, number, err := net.SplitHostPort(broker)
+		port, portErr := strconv.ParseUint(number, 10, 16)
+		k.unless(err == nil && portErr == nil && port > 0 && host != "" && !strings.ContainsAny(host, "/, "),
+			"broker %q is not of the form host:port, with one address to an entry", broker)
+	}
+	if s := c.SASL; s != nil {
+		switch {
+		case strings.EqualFold(s.Mechanism, "OAUTHBEARER"):
+			k.unless(s.Token != nil, "SASL.Token is required for OAUTHBEARER")
+		case client.SASL == nil:
+			k.unless(false, "SASL.Mechanism is %q; use PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER", s.Mechanism)
+		default:
+			k.unless(s.Username != "" && s.Password != "", "SASL.Username and SASL.Password are required for %s", s.Mechanism)
+		}
+	}
+	for _, err := range franz.CheckOptions(client) {
+		k.unless(false, "FranzOptions: %v", err)
+	}
+}
+
+func (k *checker) streamNames(c *Config, streams []*graph.Stream) {
+	k.unless(len(streams) > 0, "the topology is missing; pass the result of Builder.Build")
+	known := make([]string, len(streams))
+	for i, stream := range streams {
+		known[i] = stream.Name
+	}
+	for _, name := range slices.Sorted(maps.Keys(c.Streams)) {
+		k.unless(len(known) == 0 || slices.Contains(known, name), "Streams[%q] matches no stream; the topology has %q", name, known)
+		k.settings(fmt.Sprintf("Streams[%q].", name), c.Streams[name])
+	}
+}
+
+// settings checks what can be set for the app or for a stream, as it was written.
+func (k *checker) settings(at string, s StreamConfig) {
+	oneOf(k, at+"OnFail", s.OnFail, StopStream, HaltPartition, RestartStream)
+	oneOf(k, at+"StartAt", s.StartAt, Earliest, Latest)
+	oneOf(k, at+"OutOfRange", s.OutOfRange, NoReset, ResetToEarliest, ResetToLatest)
+	k.unless(s.BufferBytes == 0 || s.BufferBytes >= minBufferBytes, "%sBufferBytes is %d; it must be at least %d", at, s.BufferBytes, minBufferBytes)
+	k.unless(s.Group == "" || (strings.TrimSpace(s.Group) == s.Group && names.Label(s.Group) == s.Group), "%sGroup %q must be printable, short, and free of outer spaces", at, s.Group)
+
+	at += "Policy."
+	for _, h := range handlersOf(&s.Policy) {
+		k.handler(at+h.field, h.handler, 0)
+	}
+	if t := s.Policy.Tolerance; t != nil {
+		k.unless(t.Window >= 0 && t.CoolDown >= 0, "%sTolerance has a negative Window or CoolDown", at)
+	}
+	if sink, ok := s.Policy.DeadLetters.(interface{ Validate() error }); ok {
+		if err := sink.Validate(); err != nil {
+			for mistake := range strings.SplitSeq(err.Error(), "\n") {
+				k.unless(false, "%sDeadLetters: %s", at, mistake)
+			}
+		}
+	}
+}
+
+type namedHandler struct {
+	field   string
+	handler handlers.Handler
+}
+
+func handlersOf(p *handlers.Policy) []namedHandler {
+	return []namedHandler{{"Deserialization", p.Deserialization}, {"Inner", p.Inner}, {"Production", p.Production}}
+}
+
+// maxChain ends the walk along a chain of Backoff handlers that leads back to itself.
+const maxChain = 100
+
+// handler checks a handler as far as its type allows, and reports whether it is known to dead-letter.
+func (k *checker) handler(at string, handler handlers.Handler, depth int) (letters bool) {
+	switch h := handler.(type) {
+	case handlers.Decision:
+		return h == handlers.DeadLetter() || h == handlers.DeadLetterThenFail()
+	case handlers.Func:
+		k.unless(h != nil, "%s is a nil handlers.Func", at)
+	case *handlers.Backoff:
+		k.unless(h != nil, "%s is a nil *handlers.Backoff", at)
+		k.unless(depth < maxChain, "a handlers.Backoff leads back to itself through Then")
+		return h != nil && depth < maxChain && k.handler(at, *h, depth)
+	case handlers.Backoff:
+		k.unless(h.Initial >= 0 && h.Max >= 0 && h.Within >= 0, "%s has a negative Initial, Max or Within", at)
+		k.unless(h.Max == 0 || h.Max >= h.Initial, "%s has a Max below its Initial", at)
+		k.unless(h.Factor == 0 || h.Factor >= 1, "%s has a Factor of %v; it must be at least 1", at, h.Factor)
+		k.unless(h.Jitter <= 1, "%s has a Jitter of %v; it is a fraction, at most 1", at, h.Jitter)
+		return k.handler(at+".Then", h.Then, depth+1)
+	}
+	return false
+}
+
+// stream checks one stream's settings, once the app's are merged in.
+func (k *checker) stream(c *Config, plan *runner.Plan) {
+	name, policy := plan.Core.Graph.Name, &plan.Core.Policy
+	for _, h := range handlersOf(policy) {
+		letters := new(checker).handler("", h.handler, 0) // Its own mistakes are reported where it was written.
+		k.unless(!letters || policy.DeadLetters != nil, "stream %q: Policy.%s dead-letters, but Policy.DeadLetters is not set", name, h.field)
+	}
+	k.unless(!c.StopOnFailure || !plan.RestartOnFail, "stream %q: OnFail is RestartStream, which StopOnFailure contradicts", name)
+	for _, node := range plan.Core.Graph.Nodes(graph.ToSink) {
+		k.unless(!node.Sink.InOffsetOrder || policy.Parking == nil || policy.Parking.MaxBytes < 0,
+			"stream %q: Policy.Parking reorders records, and the sink of node %q needs them in offset order", name, node.Name)
+	}
+	for _, spec := range plan.Topics {
+		// A bad AppID makes every default name bad, and has been reported.
+		err := names.CheckTopic(spec.Name)
+		k.unless(err == nil || (names.CheckTopic(c.AppID) != nil && strings.HasPrefix(spec.Name, c.AppID+".")), "stream %q: %q is no topic name: %v", name, spec.Name, err)
+		k.unless(spec.Partitions >= 0 && spec.Replicas >= 0, "stream %q: topic %q has a negative Partitions or Replicas", name, spec.Name)
+		k.unless(spec.Name != plan.Core.Graph.Topic(), "stream %q reads %q, so it cannot also keep letters, parked or redriven records there", name, spec.Name)
+	}
+}
+
+// sharing checks that no group, and no topic that must serve one purpose of one stream, serves two.
+func (k *checker) sharing(plans []runner.Plan) {
+	groups, uses := map[string]string{}, map[string]int{}
+	for _, plan := range plans {
+		env := plan.Core.Env
+		k.unless(groups[env.Group] == "", "streams %q and %q both have the group %q", groups[env.Group], env.Stream, env.Group)
+		groups[env.Group] = env.Stream
+		uses[env.Topic]++
+		for _, spec := range plan.Topics {
+			uses[spec.Name]++
+		}
+	}
+	for _, plan := range plans {
+		policy, name := &plan.Core.Policy, plan.Core.Env.Stream
+		if p := policy.Parking; p != nil {
+			k.unless(uses[p.Topic] <= 1, "stream %q: parking topic %q has another use; each stream needs its own", name, p.Topic)
+		}
+		if r := policy.Redrive; r != nil {
+			k.unless(uses[r.Topic] <= 1, "stream %q: redrive topic %q has another use; each stream needs its own", name, r.Topic)
+		}
+	}
+}

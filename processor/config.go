@@ -1,0 +1,126 @@
+package processor
+
+import (
+	"context"
+	"crypto/tls"
+	"log/slog"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/spillway-streams/spillway/handlers"
+	"github.com/spillway-streams/spillway/metrics"
+	"github.com/spillway-streams/spillway/record"
+)
+
+// Config configures an app. Only AppID and Brokers are required.
+type Config struct {
+	// AppID names the app. Each stream's consumer group is <AppID>.<stream>.
+	AppID string
+	// Brokers are host:port addresses to learn the cluster from.
+	Brokers []string
+	// TLS turns on TLS. Give it Certificates for mutual TLS.
+	TLS *tls.Config
+	// SASL turns on SASL authentication.
+	SASL *SASL
+	// InstanceID makes this process a static member of its groups, so that a quick restart causes
+	// no rebalance. It must differ between replicas.
+	InstanceID string
+	// FranzOptions are passed to the franz-go client. New refuses those that would break a guarantee.
+	FranzOptions []kgo.Opt
+
+	// Policy, OnFail, StartAt, OutOfRange and BufferBytes apply to each stream that does not set its own.
+	// StreamConfig describes them.
+	Policy      handlers.Policy
+	OnFail      FailMode
+	StartAt     Start
+	OutOfRange  Reset
+	BufferBytes int
+	// Streams has the settings of single streams, by name.
+	Streams map[string]StreamConfig
+
+	// StopOnFailure stops the whole app when any stream fails.
+	StopOnFailure bool
+	// CommitInterval is how often offsets are committed. Zero means 1 s.
+	CommitInterval time.Duration
+	// ShutdownTimeout is the longest that Run takes to return, metrics flush included. Zero means 25 s.
+	ShutdownTimeout time.Duration
+
+	// TypeHeader is the header that holds a record's message type. Empty means "message-type".
+	TypeHeader string
+	// MessageType gives the type instead of a header. It must be quick. It returns "" for none.
+	MessageType func(record.Record) string
+
+	// Metrics says where metrics go.
+	Metrics metrics.Config
+	// Logger receives changes of state, and failures at a limited rate. Nil means slog.Default().
+	Logger *slog.Logger
+	// LogErrorText logs the whole text of errors from serdes, callbacks and sinks. Without it only
+	// their kind is logged, since their text can quote a key, a value or a header.
+	LogErrorText bool
+
+	// OnFailure sees every failed attempt, outages and fatal errors too. Waiting shows as a Retry.
+	// Like OnStateChange it holds up its stream, so it must be quick. It may call the App's methods.
+	// Calls for one stream never overlap; calls for different streams may.
+	OnFailure func(handlers.Failure, handlers.Decision)
+	// OnStateChange sees every change of a stream's state.
+	OnStateChange func(StateChange)
+}
+
+// StreamConfig overrides the app's settings for one stream. A zero field keeps the app's.
+type StreamConfig struct {
+	// Group is the consumer group, to take over an existing one. Empty means <AppID>.<stream>.
+	Group string
+	// Policy is the answer to failure. It overrides the app's field by field.
+	Policy handlers.Policy
+	// OnFail is how much a Fail decision stops. The default is StopStream.
+	OnFail FailMode
+	// StartAt is where a new group starts. The default is Earliest.
+	StartAt Start
+	// OutOfRange is what happens if the committed offset is not in the topic. The default is NoReset.
+	OutOfRange Reset
+	// BufferBytes limits the memory of records in progress, give or take one fetch. The default is 32 MiB.
+	BufferBytes int
+}
+
+// FailMode is how much a Fail decision stops.
+type FailMode string
+
+// The modes.
+const (
+	// StopStream stops the stream, which leaves its group. The record then stops it on each replica in turn.
+	StopStream FailMode = "stop-stream"
+	// HaltPartition stops only the record's partition, until Skip or Restart. A fatal error still stops the stream.
+	HaltPartition FailMode = "halt-partition"
+	// RestartStream stops the stream, and starts it again after a wait that grows from 1 s to 1 minute.
+	RestartStream FailMode = "restart-stream"
+)
+
+// Start is where a group that has no offsets starts. Partitions added later are always read from their start.
+type Start string
+
+// The starts.
+const (
+	Earliest Start = "earliest"
+	Latest   Start = "latest"
+)
+
+// Reset is what happens when a committed offset is out of range, usually because retention has passed it.
+type Reset string
+
+// The resets. The last two report the gap to the log and to OnFailure.
+const (
+	NoReset         Reset = "none" // The stream fails, and names the offsets.
+	ResetToEarliest Reset = "earliest"
+	ResetToLatest   Reset = "latest"
+)
+
+// SASL says how to authenticate.
+type SASL struct {
+	// Mechanism is PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER.
+	Mechanism string
+	// Username and Password are for PLAIN and SCRAM.
+	Username, Password string
+	// Token is for OAUTHBEARER. It is called for each new connection, so it should cache.
+	Token func(context.Context) (string, error)
+}

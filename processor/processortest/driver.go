@@ -1,0 +1,190 @@
+// Package processortest runs a production topology and Config with no broker and a manual clock.
+//
+// It drives the same core that runs on Kafka. Each method returns when there is nothing left to do
+// until the clock moves, so a test never waits or sleeps. It makes no connection of its own; sinks
+// in the topology or the policy are opened as they are, and a dead-letter topic is kept in memory.
+package processortest
+
+import (
+	"errors"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
+
+	"github.com/spillway-streams/spillway/handlers"
+	"github.com/spillway-streams/spillway/handlers/deadletter"
+	"github.com/spillway-streams/spillway/internal/runner"
+	"github.com/spillway-streams/spillway/processor"
+	"github.com/spillway-streams/spillway/record"
+	"github.com/spillway-streams/spillway/topology"
+)
+
+// Driver is a running app and the topics around it. Use it from the test's goroutine only.
+// A mistake in its use fails the test.
+type Driver struct {
+	t             testing.TB
+	app           *processor.App
+	stopOnFailure bool
+	streams       []*stream
+	// nanos is the clock. A provider in the Config may read it from another goroutine.
+	nanos   atomic.Int64
+	topics  map[string]*topic
+	faults  []*Fault
+	letters []handlers.Letter
+	reader  *sdkmetric.ManualReader
+	stopped bool
+}
+
+// New starts the app, and stops it when the test ends. Config.Brokers may be empty, and is not used.
+// The clock starts at midnight UTC on 1 January 2026.
+func New(t testing.TB, topo *topology.Topology, config processor.Config) *Driver {
+	t.Helper()
+	if len(config.Brokers) == 0 {
+		config.Brokers = []string{"unused.invalid:9092"}
+	}
+	app, err := processor.New(topo, config)
+	if err != nil {
+		t.Fatal(err)
+	}
+	d := &Driver{t: t, app: app, stopOnFailure: config.StopOnFailure, topics: map[string]*topic{}, reader: sdkmetric.NewManualReader()}
+	d.nanos.Store(time.Date(2026, time.January, 1, 0, 0, 0, 0, time.UTC).UnixNano())
+	inner := (*runner.App)(app)
+	for _, s := range inner.Streams() {
+		d.streams = append(d.streams, newStream(d, s))
+	}
+	err = inner.Instrument(sdkmetric.NewMeterProvider(sdkmetric.WithReader(d.reader), sdkmetric.WithCardinalityLimit(0)))
+	if config.Metrics.Provider != nil {
+		err = errors.Join(err, inner.Instrument(config.Metrics.Provider))
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = d.Stop() }) // A stream that failed is for the test to judge.
+	for _, s := range d.streams {
+		s.start()
+	}
+	d.settle()
+	return d
+}
+
+// Now returns the time on the manual clock.
+func (d *Driver) Now() time.Time { return time.Unix(0, d.nanos.Load()).UTC() }
+
+// Advance moves the clock forward, and runs each retry and flush at its own time on the way.
+func (d *Driver) Advance(by time.Duration) {
+	d.t.Helper()
+	if by < 0 {
+		d.t.Fatalf("processortest: the clock cannot go back by %v", -by)
+	}
+	for target := d.Now().Add(by); d.Now().Before(target); {
+		next := target
+		for _, s := range d.streams {
+			if s.wake.After(d.Now()) && s.wake.Before(next) {
+				next = s.wake
+			}
+		}
+		d.nanos.Store(next.UnixNano())
+		d.settle()
+	}
+}
+
+// Send appends records to their topics, and processes them. Each gets the next offset of its
+// Partition, and the clock's time if it has no Timestamp. Topic may be empty if there is one stream.
+func (d *Driver) Send(records ...record.Record) {
+	d.t.Helper()
+	for _, r := range records {
+		if r.Topic == "" && len(d.streams) == 1 {
+			r.Topic = d.streams[0].Plan.Core.Env.Topic
+		}
+		if !d.isRead(r.Topic) || r.Partition < 0 {
+			d.t.Fatalf("processortest: no stream reads partition %d of topic %q", r.Partition, r.Topic)
+		}
+		d.append(r)
+	}
+	d.settle()
+}
+
+// Redrive resends letters to their streams' redrive topics, and processes them.
+func (d *Driver) Redrive(letters ...handlers.Letter) {
+	d.t.Helper()
+	for _, letter := range letters {
+		if letter.RedriveTopic == "" {
+			d.t.Fatalf("processortest: stream %q has no Policy.Redrive", letter.Stream)
+		}
+		r := deadletter.ToRecord(letter)
+		r.Topic = letter.RedriveTopic
+		d.Send(r)
+	}
+}
+
+// Letters returns every letter that a sink has stored, in order.
+func (d *Driver) Letters() []handlers.Letter { return append([]handlers.Letter(nil), d.letters...) }
+
+// Status returns what App.Status does.
+func (d *Driver) Status() processor.Status { return d.app.Status() }
+
+// Committed returns a stream's committed offset in a partition of its source, or -1 if it has none.
+// The driver commits whenever it can.
+func (d *Driver) Committed(stream string, partition int32) int64 {
+	d.t.Helper()
+	s := d.stream(stream)
+	return s.committedAt(s.source(partition))
+}
+
+// Crash ends every stream with no drain, and starts it again from what is committed. A failed stream starts too.
+func (d *Driver) Crash() {
+	d.t.Helper()
+	for _, s := range d.streams {
+		s.discard()
+		s.start()
+	}
+	d.stopped = false
+	d.settle()
+}
+
+// Stop shuts the app down, and returns what App.Run would.
+func (d *Driver) Stop() error {
+	d.stopped = true
+	var errs []error
+	for _, s := range d.streams {
+		if s.finish(); s.failure != nil {
+			errs = append(errs, s.failure)
+		} else {
+			s.Monitor.Set(runner.Stopped, nil)
+		}
+		s.wake = time.Time{}
+		errs = append(errs, s.closeErr)
+	}
+	return errors.Join(errs...)
+}
+
+func (d *Driver) stream(name string) *stream {
+	d.t.Helper()
+	for _, s := range d.streams {
+		if s.Name() == name {
+			return s
+		}
+	}
+	d.t.Fatalf("processortest: the app has no stream named %q", name)
+	return nil
+}
+
+// settle runs the streams until none has anything to do. One may be writing what another reads.
+func (d *Driver) settle() {
+	d.t.Helper()
+	const maxRounds = 1_000_000
+	for round, busy := 0, true; busy && !d.stopped; round++ {
+		if round == maxRounds {
+			d.t.Fatal("processortest: the app never comes to rest; does a handler always answer Retry(0), or do streams feed each other?")
+		}
+		busy = false
+		for _, s := range d.streams {
+			if busy = s.step() || busy; s.failure != nil && d.stopOnFailure {
+				_ = d.Stop() // The test's own call returns the same.
+				return
+			}
+		}
+	}
+}

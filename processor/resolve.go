@@ -1,0 +1,140 @@
+package processor
+
+import (
+	"cmp"
+	"log/slog"
+	"slices"
+	"strings"
+	"time"
+
+	"go.opentelemetry.io/otel"
+
+	"github.com/spillway-streams/spillway/handlers"
+	"github.com/spillway-streams/spillway/internal/core"
+	"github.com/spillway-streams/spillway/internal/franz"
+	"github.com/spillway-streams/spillway/internal/graph"
+	"github.com/spillway-streams/spillway/internal/port"
+	"github.com/spillway-streams/spillway/internal/runner"
+	"github.com/spillway-streams/spillway/internal/tally"
+	"github.com/spillway-streams/spillway/record"
+	"github.com/spillway-streams/spillway/topology"
+)
+
+// resolve fills in every default, and checks the result.
+func resolve(topo *topology.Topology, c *Config) (runner.Options, []runner.Plan, error) {
+	options := runner.Options{
+		AppID: c.AppID, StopOnFailure: c.StopOnFailure,
+		CommitInterval: cmp.Or(c.CommitInterval, time.Second), ShutdownTimeout: cmp.Or(c.ShutdownTimeout, 25*time.Second),
+		Meters: c.Metrics.Provider, Logger: cmp.Or(c.Logger, slog.Default()).With("app", c.AppID), LogErrorText: c.LogErrorText,
+		OnFailure: c.OnFailure,
+	}
+	if options.Meters == nil {
+		options.Meters = otel.GetMeterProvider()
+	}
+	if observe := c.OnStateChange; observe != nil {
+		options.OnStateChange = func(stream string, from, to runner.State, cause *handlers.Failure) {
+			observe(StateChange{Stream: stream, From: State(from), To: State(to), Cause: cause})
+		}
+	}
+
+	var check checker
+	check.app(c)
+	var streams []*graph.Stream
+	if topo != nil {
+		streams = (*graph.Topology)(topo).Streams()
+	}
+	check.streamNames(c, streams)
+	plans := make([]runner.Plan, len(streams))
+	for i, stream := range streams {
+		plans[i] = c.plan(stream, options.Logger)
+		check.stream(c, &plans[i])
+	}
+	check.sharing(plans)
+	return options, plans, check.err()
+}
+
+func (c *Config) client() franz.Config {
+	client := franz.Config{TLS: c.TLS, InstanceID: c.InstanceID, Options: slices.Clone(c.FranzOptions), ClientID: "spillway"}
+	for _, broker := range c.Brokers {
+		client.Brokers = append(client.Brokers, strings.TrimSpace(broker))
+	}
+	if s := c.SASL; s != nil && strings.EqualFold(s.Mechanism, "OAUTHBEARER") {
+		client.SASL = franz.Bearer(s.Token)
+	} else if s != nil {
+		client.SASL = franz.Password(strings.ToUpper(s.Mechanism), s.Username, s.Password)
+	}
+	return client
+}
+
+func (c *Config) plan(stream *graph.Stream, logger *slog.Logger) runner.Plan {
+	own := c.Streams[stream.Name]
+	env := handlers.Env{
+		App: c.AppID, Stream: stream.Name, Group: cmp.Or(own.Group, c.AppID+"."+stream.Name), Topic: stream.Topic(),
+		Logger: logger.With("stream", stream.Name),
+	}
+	policy, mode := overlay(c.Policy, own.Policy, env.Group), cmp.Or(own.OnFail, c.OnFail)
+	client := c.client()
+	client.ClientID, client.BufferBytes = env.Group, cmp.Or(own.BufferBytes, c.BufferBytes, 32<<20)
+	return runner.Plan{
+		Core: core.Config{
+			Graph: stream, Env: env, Policy: policy, HaltPartition: mode == HaltPartition,
+			TypeHeader: cmp.Or(c.TypeHeader, "message-type"), TypeOf: c.MessageType, BufferBytes: client.BufferBytes,
+			Skips: map[record.Origin]*handlers.Failure{},
+			Tally: tally.New(cmp.Or(c.Metrics.MaxTypes, 50), cmp.Or(c.Metrics.MaxDestinations, 50)), Now: time.Now,
+		},
+		Dial:          func() (port.Client, error) { return franz.Dial(client) },
+		Topics:        ownTopics(&policy, env),
+		StartAtEnd:    cmp.Or(own.StartAt, c.StartAt) == Latest,
+		Reset:         map[Reset]runner.Reset{ResetToEarliest: runner.ResetToStart, ResetToLatest: runner.ResetToEnd}[cmp.Or(own.OutOfRange, c.OutOfRange)],
+		RestartOnFail: mode == RestartStream,
+	}
+}
+
+// overlay returns the app's policy with the fields that a stream sets, and with its defaults.
+func overlay(p, own handlers.Policy, group string) handlers.Policy {
+	if own.Deserialization != nil {
+		p.Deserialization = own.Deserialization
+	}
+	if own.Inner != nil {
+		p.Inner = own.Inner
+	}
+	if own.Production != nil {
+		p.Production = own.Production
+	}
+	if own.DeadLetters != nil {
+		p.DeadLetters = own.DeadLetters
+	}
+	if own.Classify != nil {
+		p.Classify = own.Classify
+	}
+	p.OutageLimit = cmp.Or(own.OutageLimit, p.OutageLimit)
+	if parking := cmp.Or(own.Parking, p.Parking); parking != nil {
+		p.Parking = &handlers.Parking{Topic: cmp.Or(parking.Topic, group+".parked"), MaxBytes: cmp.Or(parking.MaxBytes, 128<<20)}
+	}
+	if tolerance := cmp.Or(own.Tolerance, p.Tolerance); tolerance != nil {
+		p.Tolerance = &handlers.Tolerance{Max: tolerance.Max, Window: cmp.Or(tolerance.Window, time.Minute), CoolDown: tolerance.CoolDown}
+	}
+	if redrive := cmp.Or(own.Redrive, p.Redrive); redrive != nil {
+		p.Redrive = &handlers.Redrive{Topic: cmp.Or(redrive.Topic, group+".redrive")}
+	}
+	return p
+}
+
+func ownTopics(p *handlers.Policy, env handlers.Env) []handlers.TopicSpec {
+	var specs []handlers.TopicSpec
+	if owner, ok := p.DeadLetters.(handlers.TopicOwner); ok {
+		specs = slices.Clone(owner.Topics(env))
+	}
+	if p.Parking != nil && p.Parking.MaxBytes > 0 {
+		// Small segments, since only closed ones are compacted, and each new owner reads them all.
+		specs = append(specs, handlers.TopicSpec{Name: p.Parking.Topic, Settings: map[string]string{
+			"cleanup.policy": "compact", "segment.bytes": "67108864", "segment.ms": "3600000",
+		}})
+	}
+	if p.Redrive != nil {
+		specs = append(specs, handlers.TopicSpec{Name: p.Redrive.Topic, Settings: map[string]string{
+			"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1",
+		}})
+	}
+	return specs
+}

@@ -1,0 +1,89 @@
+package processor
+
+import (
+	"time"
+
+	"github.com/spillway-streams/spillway/handlers"
+	"github.com/spillway-streams/spillway/internal/runner"
+)
+
+// State is where a stream is in its life.
+type State string
+
+// The states.
+const (
+	Starting State = State(runner.Starting) // It is checking its topics and sinks, or joining its group.
+	Running  State = State(runner.Running)  // It is in its group, even if it has no partitions.
+	Waiting  State = State(runner.Waiting)  // Something is down, or a partition is halted. The rest of it runs.
+	Paused   State = State(runner.Paused)   // An operator or its tolerance has paused it.
+	Failed   State = State(runner.Failed)   // It has stopped at a failure, and left its group.
+	Stopped  State = State(runner.Stopped)  // It has stopped because the app did.
+)
+
+// StateChange is what Config.OnStateChange is told.
+type StateChange struct {
+	Stream   string
+	From, To State
+	// Cause is as in StreamStatus.
+	Cause *handlers.Failure
+}
+
+// Status is the state of an app on this instance.
+type Status struct {
+	// Streams are in the order of their declaration.
+	Streams []StreamStatus
+}
+
+// Stream returns the status of the stream of that name, or the zero value.
+func (s Status) Stream(name string) StreamStatus {
+	for _, stream := range s.Streams {
+		if stream.Name == name {
+			return stream
+		}
+	}
+	return StreamStatus{}
+}
+
+// StreamStatus is the state of one stream.
+type StreamStatus struct {
+	Name, Topic, Group string
+	State              State
+	Since              time.Time
+	// Cause is why the stream is waiting, has failed, or was paused by its tolerance. Do not change it.
+	Cause *handlers.Failure
+	// Partitions are those assigned to this instance.
+	Partitions []PartitionStatus
+}
+
+// PartitionStatus is the state of one assigned partition.
+type PartitionStatus struct {
+	Topic     string
+	Partition int32
+	// Committed is the group's offset, or -1 if it has none.
+	Committed int64
+	// Lag counts offsets from the first unfinished record to the end.
+	Lag int64
+	// Pending counts the fetched records that have no outcome yet. Parked is how many are parked.
+	Pending, Parked int
+	Halted          bool
+	// Cause is the failure that halts or holds up the partition, if any. Do not change it.
+	Cause *handlers.Failure
+}
+
+// Status returns the state of each stream. It never waits for one.
+func (a *App) Status() Status {
+	var status Status
+	for _, s := range a.inner().Streams() {
+		state, cause, since := s.Monitor.Status()
+		env := &s.Plan.Core.Env
+		stream := StreamStatus{Name: env.Stream, Topic: env.Topic, Group: env.Group, State: State(state), Since: since, Cause: cause}
+		for _, p := range s.Plan.Core.Tally.Progress() {
+			stream.Partitions = append(stream.Partitions, PartitionStatus{
+				Topic: p.Partition.Topic, Partition: p.Partition.Number, Committed: p.Committed, Lag: p.Lag,
+				Pending: p.Pending, Parked: p.Parked, Halted: p.Halted, Cause: p.Cause,
+			})
+		}
+		status.Streams = append(status.Streams, stream)
+	}
+	return status
+}
