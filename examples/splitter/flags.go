@@ -1,0 +1,61 @@
+package main
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+)
+
+type options struct {
+	brokers, topics, drop          []string
+	app, instance, format, onError string
+}
+
+// parseFlags writes what is wrong, if anything, to stderr.
+func parseFlags(args []string, stderr io.Writer) (options, error) {
+	var o options
+	flags := flag.NewFlagSet("splitter", flag.ContinueOnError)
+	flags.SetOutput(stderr)
+	brokers := flags.String("brokers", "", "Kafka brokers, as `host:port,...`; with no flags at all, a demo runs on an embedded broker")
+	topics := flags.String("topics", "orders,products", "the `topics` to split")
+	drop := flags.String("drop", "", "message `types` to filter out")
+	flags.StringVar(&o.app, "app", "splitter", "the app's `name`; each topic is read by the group <app>.<topic>")
+	flags.StringVar(&o.instance, "instance", "", "this replica's `id`, for static membership")
+	flags.StringVar(&o.format, "format", "json", "what a value must be: json or raw")
+	flags.StringVar(&o.onError, "on-error", "dead-letter", "what to do with a bad record: dead-letter, continue or fail")
+	if err := flags.Parse(args); err != nil {
+		return o, err
+	}
+	o.brokers, o.topics, o.drop = list(*brokers), list(*topics), list(*drop)
+
+	var mistakes []error
+	unless := func(ok bool, format string, args ...any) {
+		if !ok {
+			mistakes = append(mistakes, fmt.Errorf(format, args...))
+		}
+	}
+	unless(flags.NArg() == 0, "unexpected argument %q", flags.Arg(0))
+	unless(flags.NFlag() == 0 || len(o.brokers) > 0, "-brokers is required, unless there are no flags at all")
+	unless(len(o.topics) > 0, "-topics names no topic")
+	unless(slices.Contains([]string{"json", "raw"}, o.format), "-format is %q; use json or raw", o.format)
+	unless(slices.Contains([]string{"dead-letter", "continue", "fail"}, o.onError), "-on-error is %q; use dead-letter, continue or fail", o.onError)
+	err := errors.Join(mistakes...)
+	if err != nil {
+		_, _ = fmt.Fprintln(stderr, err)
+	}
+	return o, err
+}
+
+// list splits at commas, and leaves out blanks and repeats.
+func list(text string) []string {
+	var items []string
+	for item := range strings.SplitSeq(text, ",") {
+		if item = strings.TrimSpace(item); item != "" && !slices.Contains(items, item) {
+			items = append(items, item)
+		}
+	}
+	return items
+}

@@ -1,0 +1,81 @@
+// Splitter reads topics that hold several message types, and writes each record to
+// <source>.<its message-type header>. With no flags it shows itself at work on an embedded broker.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/spillway-streams/spillway/examples/splitter/internal/demo"
+	"github.com/spillway-streams/spillway/metrics/export"
+	"github.com/spillway-streams/spillway/processor"
+	"github.com/spillway-streams/spillway/topology"
+)
+
+const (
+	exitFailed = 1
+	exitUsage  = 2
+)
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // A second signal ends the process at once.
+	os.Exit(run(ctx, os.Args[1:], os.Stdout, os.Stderr))
+}
+
+func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
+	o, err := parseFlags(args, stderr)
+	if errors.Is(err, flag.ErrHelp) {
+		return 0
+	} else if err != nil {
+		return exitUsage
+	}
+	code := exitFailed
+	if len(o.brokers) > 0 {
+		code, err = serve(ctx, o, slog.New(slog.NewTextHandler(stderr, nil)))
+	} else {
+		err = demo.Run(ctx, stdout, func(drop []string) (*topology.Topology, processor.Config, error) {
+			o.drop = drop
+			return build(o)
+		})
+	}
+	if err != nil {
+		_, _ = fmt.Fprintln(stderr, err)
+		return code
+	}
+	return 0
+}
+
+// serve runs the app until ctx ends. The code is the one to exit with if there is an error.
+func serve(ctx context.Context, o options, logger *slog.Logger) (code int, err error) {
+	meters, err := export.New(ctx, export.Config{ServiceName: o.app})
+	if err != nil {
+		return exitUsage, err
+	}
+	defer func() {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
+		defer cancel()
+		if err := meters.Shutdown(ctx); err != nil {
+			logger.Warn("the last metrics were not exported", "error", err)
+		}
+	}()
+
+	topo, config, err := build(o)
+	if err != nil {
+		return exitUsage, err
+	}
+	config.Logger, config.Metrics.Provider = logger, meters
+	app, err := processor.New(topo, config)
+	if err != nil {
+		return exitUsage, err
+	}
+	return exitFailed, app.Run(ctx)
+}

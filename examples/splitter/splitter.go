@@ -1,0 +1,60 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"slices"
+
+	"github.com/spillway-streams/spillway/handlers"
+	"github.com/spillway-streams/spillway/handlers/deadletter"
+	"github.com/spillway-streams/spillway/processor"
+	"github.com/spillway-streams/spillway/serde"
+	"github.com/spillway-streams/spillway/topology"
+)
+
+var errNoType = errors.New("the record has no message-type header")
+
+// build returns the app's topology and configuration.
+func build(o options) (*topology.Topology, processor.Config, error) {
+	b := topology.New()
+	for _, topic := range o.topics {
+		// Filtering comes first, so a record that is dropped need not be well formed.
+		wanted := topology.Source(b, topic, serde.View(), serde.View()).Filter("wanted", isWanted(o.drop))
+		if o.format == "json" {
+			split(wanted, serde.JSON[json.RawMessage]())
+		} else {
+			wanted.ToRouted("split", topicFor, serde.View(), serde.View())
+		}
+	}
+	topo, err := b.Build()
+	return topo, processor.Config{AppID: o.app, Brokers: o.brokers, InstanceID: o.instance, Policy: policy(o.onError)}, err
+}
+
+func split[V any](s *topology.Stream[[]byte, []byte], values serde.Serde[V]) {
+	topology.Decode(s, "decode", values).ToRouted("split", topicFor, serde.View(), values)
+}
+
+func isWanted(drop []string) func(context.Context, topology.Record[[]byte, []byte]) (bool, error) {
+	return func(_ context.Context, r topology.Record[[]byte, []byte]) (bool, error) {
+		return !slices.Contains(drop, r.MessageType), nil
+	}
+}
+
+func topicFor[V any](_ context.Context, r topology.Record[[]byte, V]) (string, error) {
+	messageType, _ := r.Headers.Get("message-type")
+	if messageType == "" {
+		return "", handlers.BadRecord(errNoType)
+	}
+	return r.Origin.Topic + "." + messageType, nil
+}
+
+func policy(onError string) handlers.Policy {
+	switch onError {
+	case "continue":
+		return handlers.Policy{Deserialization: handlers.Continue(), Inner: handlers.Continue(), Production: handlers.Continue()}
+	case "fail":
+		return handlers.Policy{}
+	}
+	return handlers.Recommended(deadletter.Topic(deadletter.TopicConfig{}))
+}
