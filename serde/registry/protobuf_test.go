@@ -2,13 +2,16 @@ package registry_test
 
 import (
 	"bytes"
+	"encoding/base64"
 	"slices"
 	"testing"
 
 	"google.golang.org/genproto/googleapis/api/distribution"
 	"google.golang.org/genproto/googleapis/api/monitoredres"
+	"google.golang.org/protobuf/encoding/prototext"
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/descriptorpb"
 	"google.golang.org/protobuf/types/dynamicpb"
 
 	"github.com/spillway-streams/spillway/handlers"
@@ -96,6 +99,17 @@ func TestProtobufSourceText(t *testing.T) {
 		_, err := registry.Parse(registry.Protobuf, text)
 		wantError(t, err, handlers.ClassBadRecord, registry.ErrInvalidSchema)
 	}
+}
+
+func TestADescriptorNeedsNoJSONNames(t *testing.T) {
+	file := &descriptorpb.FileDescriptorProto{}
+	if err := prototext.Unmarshal([]byte(`syntax: "proto3" message_type { name: "M"
+		field { name: "a_b" number: 1 label: LABEL_OPTIONAL type: TYPE_INT32 }
+		field { name: "c" number: 2 label: LABEL_OPTIONAL type: TYPE_INT32 } }`), file); err != nil {
+		t.Fatal(err)
+	}
+	text := base64.StdEncoding.EncodeToString(must(proto.Marshal(file)))
+	wantJSON(t, must(decodeWith(t, registry.Protobuf, text, first([]byte{8, 1}))), `{"a_b":1}`)
 }
 
 func TestUndecodableProtobufIsABadRecord(t *testing.T) {

@@ -55,29 +55,36 @@ func (s *Server) relay(w http.ResponseWriter, req *http.Request) {
 			return
 		}
 	}
+	forward(w, answer)
+}
+
+func forward(w http.ResponseWriter, answer *httptest.ResponseRecorder) {
 	maps.Copy(w.Header(), answer.Header())
 	w.WriteHeader(answer.Code)
 	_, _ = answer.Body.WriteTo(w)
 }
 
-// query leaves into alone if the store has no answer.
-func (s *Server) query(pattern, subject string, into any) {
+// ask makes a request of the store. The path is a pattern with a place for subject.
+func (s *Server) ask(method, path, subject string, body []byte) *httptest.ResponseRecorder {
 	answer := httptest.NewRecorder()
-	s.store.Handler().ServeHTTP(answer, httptest.NewRequest(http.MethodGet, fmt.Sprintf(pattern, url.PathEscape(subject)), nil))
-	if answer.Code == http.StatusOK {
+	s.store.Handler().ServeHTTP(answer, httptest.NewRequest(method, fmt.Sprintf(path, url.PathEscape(subject)), bytes.NewReader(body)))
+	return answer
+}
+
+// query leaves into alone if the store has no answer.
+func (s *Server) query(path, subject string, into any) {
+	if answer := s.ask(http.MethodGet, path, subject, nil); answer.Code == http.StatusOK {
 		_ = json.Unmarshal(answer.Body.Bytes(), into)
 	}
 }
 
-// candidate compiles the schema in a request, and leaves the body to be read again.
-// If it returns nil, it has answered.
+// candidate returns a request's schema and its body. If the schema is nil, it has answered.
 func (s *Server) candidate(w http.ResponseWriter, req *http.Request) (codec.Schema, []byte) {
 	body, err := io.ReadAll(http.MaxBytesReader(w, req.Body, maxRequest))
 	if err != nil {
 		Error(http.StatusUnprocessableEntity, 42209, "Schema is too large").ServeHTTP(w, req)
 		return nil, nil
 	}
-	req.Body = io.NopCloser(bytes.NewReader(body))
 	var schema sr.Schema
 	var compiled codec.Schema
 	if err = json.Unmarshal(body, &schema); err == nil {
@@ -98,15 +105,18 @@ func (s *Server) register(w http.ResponseWriter, req *http.Request) {
 	s.writing.Lock()
 	defer s.writing.Unlock()
 	// A version that the subject has already is not checked against the later ones.
-	known := httptest.NewRecorder()
-	s.store.Handler().ServeHTTP(known, httptest.NewRequest(http.MethodPost, "/subjects/"+url.PathEscape(subject), bytes.NewReader(body)))
-	if known.Code != http.StatusOK {
+	if s.ask(http.MethodPost, "/subjects/%s", subject, body).Code != http.StatusOK {
 		if err := s.compatible(subject, compiled, s.versionsOf(subject)); err != nil {
 			Error(http.StatusConflict, 409, err.Error()).ServeHTTP(w, req)
 			return
 		}
 	}
-	s.relay(w, req)
+	answer := s.ask(http.MethodPost, "/subjects/%s/versions", subject, body)
+	// The store answers with an id alone. Writers of the header form need the GUID, which a look-up has.
+	if whole := s.ask(http.MethodPost, "/subjects/%s", subject, body); answer.Code == http.StatusOK && whole.Code == http.StatusOK {
+		answer = whole
+	}
+	forward(w, answer)
 }
 
 func (s *Server) tryOut(w http.ResponseWriter, req *http.Request) {

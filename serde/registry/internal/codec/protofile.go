@@ -51,6 +51,7 @@ func parseFile(path, text string) (*descriptorpb.FileDescriptorProto, error) {
 			return nil, errors.New("it is neither .proto source nor a file descriptor in base64")
 		}
 		file.Name = &path
+		nameFields(file.GetMessageType())
 		return file, nil
 	}
 	problems := reporter.NewHandler(nil)
@@ -66,6 +67,25 @@ func parseFile(path, text string) (*descriptorpb.FileDescriptorProto, error) {
 	file := parsed.FileDescriptorProto()
 	settleMapEntries(file.GetMessageType())
 	return file, nil
+}
+
+// nameFields adds the JSON names that Python's descriptors leave out, and the compiler requires.
+func nameFields(messages []*descriptorpb.DescriptorProto) {
+	for _, message := range messages {
+		for _, field := range message.GetField() {
+			if field.JsonName != nil {
+				continue
+			}
+			words := strings.Split(field.GetName(), "_")
+			for i, word := range words {
+				if i > 0 && word != "" {
+					words[i] = strings.ToUpper(word[:1]) + word[1:]
+				}
+			}
+			field.JsonName = new(strings.Join(words, ""))
+		}
+		nameFields(message.GetNestedType())
+	}
 }
 
 // settleMapEntries makes positions in the descriptor match message indexes, which count only the
