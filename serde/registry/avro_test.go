@@ -160,6 +160,38 @@ func TestStructsAreReadBySchemaResolution(t *testing.T) {
 	wantNotLogged(t, err, "SECRET")
 }
 
+func TestAStructThatCannotFitIsRefusedAtOnce(t *testing.T) {
+	_, client := registrytest.New(t)
+	_, lacking := registry.AvroOf[struct{ Page string }](client, click("").Schema(), registry.Options{})
+	_, mistyped := registry.AvroOf[struct {
+		Page int `avro:"page"`
+	}](client, click("").Schema(), registry.Options{})
+	_, foreign := registry.AvroOf[string](client, jsonOrder(), registry.Options{})
+	for word, err := range map[string]error{"missing field page": lacking, "field page: cannot use int": mistyped, "AVRO": foreign} {
+		if err == nil || !strings.Contains(err.Error(), word) {
+			t.Errorf("got %v, want %q", err, word)
+		}
+	}
+}
+
+func TestSchemasThatRegistriesAcceptAreRead(t *testing.T) {
+	const blemished = `{"type":"record","name":"R","namespace":"my-shop","fields":[
+		{"name":"a","type":"string","default":null,"order":"ASCENDING"},
+		{"name":"b","type":"long","logicalType":"timestamp-millis"},
+		{"name":"c","type":{"type":"bytes","logicalType":"decimal","precision":2,"scale":5}}]}`
+	server, client := registrytest.New(t)
+	server.Script(registrytest.Script{Method: "GET", Answer: text(200, fmt.Sprintf(`{"schema":%q}`, blemished))})
+	values := registry.AvroValues(client, registry.Options{})
+	v := must(values.Decode(t.Context(), on("in"), framed(1, longs(0, 7, 0))))
+	if diff := cmp.Diff(any(map[string]any{"a": "", "b": int64(7), "c": []byte{}}), must(v.Data())); diff != "" || v.Schema().Text() != blemished {
+		t.Errorf("%s: %s", v.Schema().Text(), diff)
+	}
+	must(values.Encode(t.Context(), on("out"), v))
+
+	_, err := registry.Parse(registry.Avro, blemished)
+	wantError(t, err, handlers.ClassBadRecord, registry.ErrInvalidSchema, "default")
+}
+
 func TestUndecodableAvroIsABadRecord(t *testing.T) {
 	whole := must(avroOrder().NewValue(orderData()))
 	for cut := range len(whole.Payload()) {

@@ -16,7 +16,10 @@ import (
 	"github.com/spillway-streams/spillway/serde/registry/internal/codec"
 )
 
-var errClosed = handlers.Fatal(explain(ErrMisconfigured, nil, "its client is closed"))
+var (
+	errClosed   = handlers.Fatal(explain(ErrMisconfigured, nil, "its client is closed"))
+	errNoClient = handlers.Fatal(explain(ErrMisconfigured, nil, "a serde was given a nil client"))
+)
 
 // Client talks to one registry, and caches its answers. Share it between serdes and goroutines.
 type Client struct {

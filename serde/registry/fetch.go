@@ -135,6 +135,10 @@ func (c *Client) compile(ctx context.Context, found *document) (*Schema, error) 
 		// This would demand the same version number of every other subject.
 		delete(schema.contract.Metadata.Properties, "confluent:version")
 	}
+	if schema.contract.Metadata != nil || schema.contract.RuleSet != nil {
+		extra, _ := json.Marshal(schema.contract) // What was decoded encodes.
+		schema.fingerprint = source.Fingerprint(extra)
+	}
 	return schema, nil
 }
 

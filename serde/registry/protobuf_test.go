@@ -144,4 +144,12 @@ func TestProtobufLimits(t *testing.T) {
 		_, err := decodeWith(t, registry.Protobuf, treeProto, first(payload))
 		wantError(t, err, handlers.ClassBadRecord, registry.ErrOverLimit)
 	}
+
+	// Each Any comes in two pieces, which a decoder merges.
+	merged := field(2, make([]byte, 500_000))
+	for range 200 {
+		merged = slices.Concat(field(4, field(1, []byte("x/shop.Tree"))), field(4, field(2, merged)))
+	}
+	_, err := must(decodeWith(t, registry.Protobuf, treeProto, first(merged))).MarshalJSON()
+	wantError(t, err, handlers.ClassBadRecord, registry.ErrOverLimit)
 }

@@ -3,6 +3,7 @@ package registry
 import (
 	"context"
 	"crypto/sha256"
+	"fmt"
 	"net/http"
 
 	"github.com/twmb/franz-go/pkg/sr"
@@ -167,6 +168,12 @@ func (p *publisher) versionOf(ctx context.Context, imported codec.Import) (int, 
 
 // post registers body under subject, or looks it up there.
 func (p *publisher) post(ctx context.Context, subject string, body *document, register bool) (got receipt, err error) {
+	defer func() {
+		if err != nil {
+			// A route can make a topic's name from a record, so the subject stays outside the text that is logged.
+			err = fmt.Errorf("subject %q: %w", subject, err)
+		}
+	}()
 	path, err := subjectPath(subject)
 	if err != nil {
 		return got, err
@@ -177,11 +184,11 @@ func (p *publisher) post(ctx context.Context, subject string, body *document, re
 	err = p.rest.do(ctx, http.MethodPost, path, body, &got)
 	switch status, code := denied(err); {
 	case status == http.StatusConflict:
-		return got, handlers.BadRecord(explain(ErrIncompatible, err, "%q", subject))
+		return got, handlers.BadRecord(fmt.Errorf("%w: %w", ErrIncompatible, err))
 	case status == http.StatusRequestEntityTooLarge, status == http.StatusUnprocessableEntity && code != codeNotPermitted:
-		return got, handlers.BadRecord(explain(ErrInvalidSchema, err, "the registry refused it for subject %q with code %d", subject, code))
+		return got, handlers.BadRecord(explain(ErrInvalidSchema, err, "the registry refused it with code %d", code))
 	case code == codeNoSubject, code == codeNoSchema:
-		return got, codec.Refuse(ErrNotRegistered, "subject %q does not have it", subject)
+		return got, handlers.BadRecord(ErrNotRegistered)
 	}
 	return got, unexpected(err)
 }

@@ -44,7 +44,7 @@ type Reference struct {
 // Parse compiles a schema without asking a registry. Protobuf text is .proto source, or a file
 // descriptor in base64. The error matches ErrInvalidSchema.
 func Parse(format Format, text string, references ...Reference) (*Schema, error) {
-	source := &codec.Source{Format: string(format), Text: text}
+	source := &codec.Source{Format: string(format), Text: text, Strict: true}
 	for i, reference := range references {
 		if reference.Name == "" || reference.Schema == nil {
 			return nil, codec.Refuse(ErrInvalidSchema, "its reference %d needs a Name and a Schema", i+1)
@@ -61,7 +61,7 @@ func newSchema(source *codec.Source) (*Schema, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Schema{source: source, compiled: compiled, fingerprint: source.Fingerprint()}, nil
+	return &Schema{source: source, compiled: compiled, fingerprint: source.Fingerprint(nil)}, nil
 }
 
 // Format returns the schema's language.

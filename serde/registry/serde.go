@@ -32,6 +32,9 @@ type values struct {
 }
 
 func (s *values) Decode(ctx context.Context, field serde.Field, data []byte) (Value, error) {
+	if s.client == nil {
+		return Value{}, errNoClient
+	}
 	var header []byte
 	if field.Headers != nil {
 		header, _ = view.Headers(*field.Headers).Last(codec.HeaderKey(field.IsKey))
@@ -49,6 +52,9 @@ func (s *values) Decode(ctx context.Context, field serde.Field, data []byte) (Va
 }
 
 func (s *values) Encode(ctx context.Context, field serde.Field, v Value) ([]byte, error) {
+	if s.client == nil {
+		return nil, errNoClient
+	}
 	if v.schema == nil {
 		return nil, errZeroValue
 	}

@@ -178,6 +178,7 @@ func TestIncompatibleSchemaIsABadRecordAndIsAskedAboutOnce(t *testing.T) {
 	for range 100 {
 		_, err := values.Encode(t.Context(), on("out"), click("home"))
 		wantError(t, err, handlers.ClassBadRecord, registry.ErrIncompatible, `"out-value"`, "page")
+		wantNotLogged(t, err, "out-value")
 	}
 	if requests.Hits() != 1 {
 		t.Errorf("%d requests", requests.Hits())
@@ -211,6 +212,7 @@ func TestAReferenceThatIsThereAlreadyNeedsNoWritePermission(t *testing.T) {
 
 func TestRulesGoWithAPassingSchema(t *testing.T) {
 	server, client := registrytest.New(t)
+	server.Script(registrytest.Script{Path: "/schemas/ids/2", Answer: text(200, `{"schema":"\"int\""}`)})
 	server.Script(registrytest.Script{Method: "GET", Answer: text(200, `{"schema":"\"int\"","ruleSet":{"domainRules":[{"name":"hide"}]},
 		"metadata":{"properties":{"owner":"shop","confluent:version":"7"}}}`)})
 	var sent bytes.Buffer
@@ -223,6 +225,11 @@ func TestRulesGoWithAPassingSchema(t *testing.T) {
 	must(values.Encode(t.Context(), on("out"), must(values.Decode(t.Context(), on("in"), framed(1, []byte{2})))))
 	if want := `{"schema":"\"int\"","metadata":{"properties":{"owner":"shop"}},"ruleSet":{"domainRules":[{"name":"hide"}]}}normalize=true`; sent.String() != want {
 		t.Errorf("sent %s", &sent)
+	}
+	sent.Reset()
+	must(values.Encode(t.Context(), on("out"), must(values.Decode(t.Context(), on("in"), framed(2, []byte{2})))))
+	if want := `{"schema":"\"int\""}normalize=true`; sent.String() != want {
+		t.Errorf("for the same text with no rules, sent %s", &sent)
 	}
 }
 
@@ -266,6 +273,13 @@ func TestZeroValueIsRefusedNotWritten(t *testing.T) {
 	if zero.Name() != "" || zero.Schema() != nil || zero.AvroType() != nil || zero.Frame(1) != nil {
 		t.Error("the zero Value is not empty")
 	}
+}
+
+func TestANilClientIsFatal(t *testing.T) {
+	_, err := registry.Values(nil, registry.Options{}).Decode(t.Context(), on("in"), click("").Frame(1))
+	wantError(t, err, handlers.ClassFatal, registry.ErrMisconfigured)
+	_, err = registry.Values(nil, registry.Options{}).Encode(t.Context(), on("out"), click(""))
+	wantError(t, err, handlers.ClassFatal, registry.ErrMisconfigured)
 }
 
 func TestASerdeOfOneFormatRefusesAnother(t *testing.T) {

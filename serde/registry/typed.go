@@ -75,6 +75,10 @@ func AvroOf[T any](client *Client, schema *Schema, options Options) (serde.Serde
 	if whole, _ := schema.compiled.(*codec.AvroSchema); whole.Whole != reader {
 		return nil, errors.New("AvroOf writes one type, and the schema is a union; pass one branch, or use AvroValues")
 	}
+	own, _ := s.blank.kind.(*codec.AvroType)
+	if err := own.Fits(new(T)); err != nil {
+		return nil, fmt.Errorf("%v does not fit its schema: %w", reflect.TypeFor[T](), err)
+	}
 
 	type writerType struct {
 		schema [sha256.Size]byte

@@ -2,8 +2,10 @@ package codec
 
 import (
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/twmb/avro"
@@ -36,11 +38,11 @@ type AvroType struct {
 func compileAvro(source *Source) (Schema, error) {
 	var known avro.SchemaCache
 	for _, imported := range source.closure() {
-		if _, err := known.Parse(imported.Source.Text, anyName); err != nil {
+		if _, err := parseAvro(&known, imported.Source.Text, false); err != nil {
 			return nil, fmt.Errorf("reference %q: %w", imported.Name, err)
 		}
 	}
-	whole, err := known.Parse(source.Text, anyName)
+	whole, err := parseAvro(&known, source.Text, source.Strict)
 	if err != nil {
 		return nil, err
 	}
@@ -185,6 +187,21 @@ func (t *AvroType) Encode(data any) ([]byte, error) {
 	}
 	// The encoder lets through what readers refuse, such as a string that is not UTF-8.
 	return payload, Blame(ErrInvalidValue, t.Check(payload, Own))
+}
+
+// Fits says why no payload of this type could be decoded into into, which is a pointer.
+// It finds a field that a struct lacks or has the wrong type for, unless it is inside a union or a collection.
+func (t *AvroType) Fits(into any) error {
+	writer, err := t.Writer()
+	if err != nil {
+		return err
+	}
+	// Zeros are a value of any type. What a Go type's own methods make of them says nothing.
+	_, err = writer.Decode(make([]byte, 1<<16), into)
+	if misfit, ok := errors.AsType[*avro.SemanticError](err); ok && (misfit.AvroType == "record" && strings.Contains(err.Error(), "missing field") || misfit.Err == nil && !t.choices) {
+		return err
+	}
+	return nil
 }
 
 // Resolver returns a function that decodes t's checked payloads as reader lays them out.

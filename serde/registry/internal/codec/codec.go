@@ -32,6 +32,8 @@ var (
 type Source struct {
 	Format, Text string
 	Imports      []Import
+	// Strict refuses an Avro default of the wrong type. It is for schemas whose author can be told.
+	Strict bool
 }
 
 // Import is a schema that another refers to by Name.
@@ -60,12 +62,16 @@ func (s *Source) closure() []Import {
 	return all
 }
 
-// Fingerprint is the same for sources that register as the same schema.
-func (s *Source) Fingerprint() [sha256.Size]byte {
+// Fingerprint differs between sources that could register as different schemas.
+// extra is whatever else is registered with them.
+func (s *Source) Fingerprint(extra []byte) [sha256.Size]byte {
 	hash := sha256.New()
+	_, _ = fmt.Fprintf(hash, "%q", extra)
 	for _, part := range append(s.closure(), Import{Source: s}) {
-		_, _ = fmt.Fprintf(hash, "%q %q %d %q %q %d\n", part.Name, part.Subject, part.Version,
-			part.Source.Format, part.Source.Text, len(part.Source.Imports))
+		_, _ = fmt.Fprintf(hash, "\n%q %q", part.Source.Format, part.Source.Text)
+		for _, imported := range part.Source.Imports {
+			_, _ = fmt.Fprintf(hash, " %q %q %d", imported.Name, imported.Subject, imported.Version)
+		}
 	}
 	return [sha256.Size]byte(hash.Sum(nil))
 }

@@ -12,7 +12,6 @@ import (
 	"google.golang.org/protobuf/reflect/protopath"
 	"google.golang.org/protobuf/reflect/protorange"
 	"google.golang.org/protobuf/reflect/protoreflect"
-	"google.golang.org/protobuf/reflect/protoregistry"
 	"google.golang.org/protobuf/types/descriptorpb"
 	"google.golang.org/protobuf/types/dynamicpb"
 	"google.golang.org/protobuf/types/known/wrapperspb"
@@ -150,17 +149,23 @@ func (t *ProtobufType) JSON(payload []byte) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
+	// Opening an Any copies its bytes. Check cannot see into one that is merged from several pieces,
+	// so the copies count too.
 	size := 0
-	err = protorange.Options{Resolver: t.known}.Range(message, nil, func(path protopath.Values) error {
+	measure := func(path protopath.Values) error {
 		last := path.Index(-1)
 		if field := last.Step.FieldDescriptor(); field != nil {
 			size += len(field.Name())
 		}
 		if inner, ok := last.Value.Interface().(protoreflect.Message); ok && inner.Descriptor().FullName() == anyMessage {
 			t.wrapUnknown(inner)
+			if size += proto.Size(inner.Interface()); size > maxJSON {
+				return protorange.Terminate
+			}
 		}
 		return nil
-	})
+	}
+	err = protorange.Options{Resolver: t.known}.Range(message, measure, nil)
 	if size > maxJSON {
 		return nil, jsonTooLong()
 	}
@@ -189,8 +194,6 @@ func (t *ProtobufType) wrapUnknown(packed protoreflect.Message) {
 }
 
 type orBytes struct{ *dynamicpb.Types }
-
-var _ protoregistry.MessageTypeResolver = orBytes{}
 
 func (r orBytes) FindMessageByURL(url string) (protoreflect.MessageType, error) {
 	if found, err := r.Types.FindMessageByURL(url); err == nil {
