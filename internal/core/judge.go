@@ -105,7 +105,7 @@ func (j *judge) ask(ctx context.Context, f *handlers.Failure) *verdict {
 		return nil
 	}
 	v := &verdict{failure: f}
-	if handler := j.handlerFor(f.Stage); handler != nil {
+	if handler := j.handlerFor(f.Stage); handler != nil && ctx.Err() == nil {
 		if err := guarded(func() error { v.decision = handler.Handle(ctx, *f); return nil }); err != nil {
 			f.Err = fmt.Errorf("the handler failed: %w; it was asked about: %w", err, f.Err)
 		}
