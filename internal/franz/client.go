@@ -117,6 +117,7 @@ func (c *client) Close(ctx context.Context, vacate bool) {
 		defer close(closed)
 		if c.consumer != nil {
 			c.consumer.CloseAllowingRebalance()
+			c.consumer.AllowRebalance() // Closing polls once more, which can block one of its own goroutines.
 		}
 		c.parking.close()
 		c.requests.Close()

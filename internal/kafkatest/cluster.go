@@ -171,7 +171,12 @@ func (c *Cluster) Await(topic string, count int) []record.Record {
 // Committed returns a group's offset in a partition, or -1.
 func (c *Cluster) Committed(group, topic string, partition int32) int64 {
 	c.t.Helper()
-	offsets, err := c.Admin.FetchOffsets(c.context(), group)
+	var offsets kadm.OffsetResponses
+	var err error
+	Eventually(c.t, "the group has a coordinator", func() bool {
+		offsets, err = c.Admin.FetchOffsets(c.context(), group)
+		return !kerr.IsRetriable(err)
+	})
 	if err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
 		c.t.Fatal(err)
 	}
