@@ -12,6 +12,7 @@ import (
 type options struct {
 	brokers, topics, drop          []string
 	app, instance, format, onError string
+	registry                       string
 }
 
 // parseFlags writes what is wrong, if anything, to stderr.
@@ -24,7 +25,8 @@ func parseFlags(args []string, stderr io.Writer) (options, error) {
 	drop := flags.String("drop", "", "message `types` to filter out")
 	flags.StringVar(&o.app, "app", "splitter", "the app's `name`; each topic is read by the group <app>.<topic>")
 	flags.StringVar(&o.instance, "instance", "", "this replica's `id`, for static membership")
-	flags.StringVar(&o.format, "format", "json", "what a value must be: json or raw")
+	flags.StringVar(&o.format, "format", "json", "what a value must be: json, avro or raw")
+	flags.StringVar(&o.registry, "registry", "", "the Schema Registry's `URL`, for -format avro")
 	flags.StringVar(&o.onError, "on-error", "dead-letter", "what to do with a bad record: dead-letter, continue or fail")
 	if err := flags.Parse(args); err != nil {
 		return o, err
@@ -40,7 +42,9 @@ func parseFlags(args []string, stderr io.Writer) (options, error) {
 	unless(flags.NArg() == 0, "unexpected argument %q", flags.Arg(0))
 	unless(flags.NFlag() == 0 || len(o.brokers) > 0, "-brokers is required, unless there are no flags at all")
 	unless(len(o.topics) > 0, "-topics names no topic")
-	unless(slices.Contains([]string{"json", "raw"}, o.format), "-format is %q; use json or raw", o.format)
+	unless(slices.Contains([]string{"json", "avro", "raw"}, o.format), "-format is %q; use json, avro or raw", o.format)
+	unless(o.format != "avro" || o.registry != "", "-format avro needs -registry")
+	unless(o.format == "avro" || o.registry == "", "-registry needs -format avro")
 	unless(slices.Contains([]string{"dead-letter", "continue", "fail"}, o.onError), "-on-error is %q; use dead-letter, continue or fail", o.onError)
 	err := errors.Join(mistakes...)
 	if err != nil {

@@ -1,5 +1,6 @@
 // Splitter reads topics that hold several message types, and writes each record to
-// <source>.<its message-type header>. With no flags it shows itself at work on an embedded broker.
+// <source>.<its message-type header>. With no flags it shows itself at work on Avro records, with an
+// embedded broker and registry.
 package main
 
 import (
@@ -42,8 +43,8 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	if len(o.brokers) > 0 {
 		code, err = serve(ctx, o, slog.New(slog.NewTextHandler(stderr, nil)))
 	} else {
-		err = demo.Run(ctx, stdout, func(drop []string) (*topology.Topology, processor.Config, error) {
-			o.drop = drop
+		err = demo.Run(ctx, stdout, func(registryURL string, drop []string) (*topology.Topology, processor.Config, error) {
+			o.format, o.registry, o.drop = "avro", registryURL, drop
 			return build(o)
 		})
 	}

@@ -4,12 +4,14 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/spillway-streams/spillway/handlers"
 	"github.com/spillway-streams/spillway/handlers/deadletter"
 	"github.com/spillway-streams/spillway/processor"
 	"github.com/spillway-streams/spillway/serde"
+	"github.com/spillway-streams/spillway/serde/registry"
 	"github.com/spillway-streams/spillway/topology"
 )
 
@@ -17,13 +19,26 @@ var errNoType = errors.New("the record has no message-type header")
 
 // build returns the app's topology and configuration.
 func build(o options) (*topology.Topology, processor.Config, error) {
+	var events serde.Serde[registry.Value]
+	if o.format == "avro" {
+		// The client lasts as long as the process, so it is never closed.
+		client, err := registry.NewClient(registry.Config{URL: o.registry})
+		if err != nil {
+			return nil, processor.Config{}, fmt.Errorf("-registry: %w", err)
+		}
+		// Each value keeps its bytes, and its schema is registered as <destination>-value.
+		events = registry.AvroValues(client, registry.Options{})
+	}
 	b := topology.New()
 	for _, topic := range o.topics {
 		// Filtering comes first, so a record that is dropped need not be well formed.
 		wanted := topology.Source(b, topic, serde.View(), serde.View()).Filter("wanted", isWanted(o.drop))
-		if o.format == "json" {
+		switch o.format {
+		case "json":
 			split(wanted, serde.JSON[json.RawMessage]())
-		} else {
+		case "avro":
+			split(wanted, events)
+		default:
 			wanted.ToRouted("split", topicFor, serde.View(), serde.View())
 		}
 	}
