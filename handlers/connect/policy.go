@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/spillway-streams/spillway/handlers"
+	"github.com/spillway-streams/spillway/internal/errinfo"
 	"github.com/spillway-streams/spillway/record"
 )
 
@@ -75,7 +76,9 @@ func (h *handler) report(ctx context.Context, f handlers.Failure, decision handl
 	attrs := []slog.Attr{
 		slog.String("connector", h.connector), slog.String("stage", stageName(f.Stage, f.Part)),
 		slog.String("origin", f.Record.Origin().String()), slog.Int("attempts", f.Attempt),
-		slog.String("decision", decision.String()), slog.String("error", f.Error()),
+		slog.String("stream", f.Stream), slog.String("node", f.Node), slog.String("decision", decision.String()),
+		// An error's whole text can quote the record.
+		slog.String("error.type", errinfo.Type(f.Err)), slog.String("error", errinfo.SafeText(f.Err)),
 	}
 	if h.logMessages {
 		attrs = append(attrs, slog.Time("timestamp", f.Record.Timestamp),

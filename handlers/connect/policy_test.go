@@ -85,7 +85,7 @@ func TestBackoffIsConnects(t *testing.T) {
 
 func TestLoggingSwitches(t *testing.T) {
 	failure := handlers.Failure{
-		Stage: handlers.StageDeserialize, Part: handlers.PartValue, Attempt: 1, Err: errors.New("cannot read SECRET"),
+		Stage: handlers.StageProcess, Attempt: 1, Err: errors.New("cannot read SECRET"),
 		Record: record.Record{
 			Topic: "orders", Offset: 5, Key: []byte("SECRET"), Value: []byte("SECRET" + strings.Repeat("x", 50_000)),
 			Headers: record.NewHeaders(slices.Repeat([]record.Header{record.Text("h", "SECRET")}, 1000)...),
@@ -99,7 +99,7 @@ func TestLoggingSwitches(t *testing.T) {
 	if log := logOf(Settings{keyLogMessages: "true"}, failure) + logOf(Settings{keyLog: "true", keyTimeout: "-1"}, retriable(1, 0)); log != "" {
 		t.Errorf("with the log off, or for a retry: %s", log)
 	}
-	if log := logOf(Settings{keyLog: "true"}, failure); !strings.Contains(log, "stage=VALUE_CONVERTER origin=orders[0]@5") || strings.Contains(log, "SECRET") {
+	if log := logOf(Settings{keyLog: "true"}, failure); !strings.Contains(log, "stage=TRANSFORMATION origin=orders[0]@5") || strings.Contains(log, "SECRET") {
 		t.Errorf("without messages: %s", log)
 	}
 	log := logOf(Settings{keyLog: "true", keyLogMessages: "true"}, failure)
