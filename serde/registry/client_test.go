@@ -135,6 +135,14 @@ func TestAGUIDIsUnknownToARegistryWithoutThem(t *testing.T) {
 	wantError(t, err, handlers.ClassFatal, registry.ErrMisconfigured, "Config.URL")
 }
 
+func TestAContextInTheURLHasItsOwnIDs(t *testing.T) {
+	server, outside := registrytest.New(t)
+	inside := newClient(t, registry.Config{URL: server.URL() + "/contexts/.shop"})
+	data := must(registry.Values(inside, registry.Options{}).Encode(t.Context(), on("out"), click("home")))
+	wantJSON(t, must(inside.Inspect(t.Context(), data, record.Headers{}, false)), `{"page":"home"}`)
+	wantError(t, inspect(t.Context(), outside, data), handlers.ClassBadRecord, registry.ErrUnknownSchema)
+}
+
 func TestTheNextURLIsTriedDuringAnOutageAndKept(t *testing.T) {
 	first, second := start(t, registrytest.Config{}), start(t, registrytest.Config{})
 	down := first.Script(registrytest.Script{Answer: registrytest.Unavailable()})
