@@ -9,6 +9,7 @@ import (
 
 	"github.com/spillway-streams/spillway/handlers"
 	"github.com/spillway-streams/spillway/handlers/connect"
+	"github.com/spillway-streams/spillway/handlers/deadletter"
 	"github.com/spillway-streams/spillway/processor"
 	"github.com/spillway-streams/spillway/processor/processortest"
 	"github.com/spillway-streams/spillway/record"
@@ -79,5 +80,19 @@ func TestOutagesOutlastTheTimeoutAndLoseNothing(t *testing.T) {
 		if len(d.Output(where)) != 1 || d.Committed("orders", 0) != 1 {
 			t.Errorf("%s: %d records in %s, and a commit of %d", stage, len(d.Output(where)), where, d.Committed("orders", 0))
 		}
+	}
+}
+
+func TestARedrivenLetterDoesNotGrow(t *testing.T) {
+	d := drive(t, "all")
+	original := record.Record{Value: bad.Value, Headers: record.NewHeaders(record.Text("__connect.errors.topic", "earlier"))}
+	d.Send(original)
+	for round := range 5 {
+		d.Advance(time.Minute)
+		letter, err := deadletter.FromRecord(d.Output("orders-dlq")[round])
+		if err != nil || !letter.Record.Headers.Equal(original.Headers) {
+			t.Fatalf("round %d: %d headers, %v", round, letter.Record.Headers.Len(), err)
+		}
+		d.Redrive(letter)
 	}
 }

@@ -97,7 +97,8 @@ func FromRecord(r record.Record) (handlers.Letter, error) {
 			original = append(original, view.Header{Key: ownPrefix + rest, Value: h.Value})
 		} else if strings.HasPrefix(h.Key, ownPrefix) {
 			own.text[h.Key] = string(h.Value)
-		} else {
+		} else if _, past := own.text[ownPrefix+"version"]; !past || !strings.HasPrefix(h.Key, "__connect.errors.") {
+			// The source's headers come before the letter's own. Connect's after them were added by package connect.
 			original = append(original, h)
 		}
 	}
