@@ -41,12 +41,13 @@ const (
 type Failure struct {
 	// Record is a copy of the source record, whatever the stage.
 	// Its Topic is empty if the failure concerns no record, which only observers are shown.
-	Record      record.Record
-	MessageType string
+	Record record.Record
+	// MessageType is the record's type. TypeLabel is the same as metrics name it, which is capped.
+	MessageType, TypeLabel string
 
-	Stream, Node string
-	Stage        Stage
-	Part         Part
+	App, Group, Stream, Node string
+	Stage                    Stage
+	Part                     Part
 	// Destination is the topic, or the sink's node, that an output was meant for.
 	Destination string
 
@@ -59,6 +60,9 @@ type Failure struct {
 	Attempt int
 	// FirstFailure is when this record, or this output of it, first failed. Time is when it did now.
 	FirstFailure, Time time.Time
+
+	// TraceID and SpanID identify the record's span, if the app has a tracer.
+	TraceID, SpanID string
 }
 
 // Error says what failed and where. A serde's error can quote its input, so only its kind is given;

@@ -38,4 +38,8 @@ type Letter struct {
 	// resent records, if it does.
 	Redrives     int
 	RedriveTopic string
+
+	// TraceParent is the W3C context of the span in which the record failed, if the app has a tracer.
+	// A redrive goes on in that trace.
+	TraceParent string
 }

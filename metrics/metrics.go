@@ -44,13 +44,14 @@ const (
 
 // Instruments by stream. They exist from the start, at zero, so an alert sees the very first event.
 const (
-	StreamRecords  = "spillway.stream.records"         // Counter: the sum of Records, by OutcomeKey.
-	StreamFailures = "spillway.stream.failures"        // Counter: the sum of Failures, by StageKey.
-	State          = "spillway.stream.state"           // Gauge: 1 for the current StateKey, 0 for the others.
-	RetryQueue     = "spillway.stream.retry.queue"     // Gauge: outputs held up by a refusal or an outage.
-	Rebalances     = "spillway.stream.rebalances"      // Counter: rebalances taken part in.
-	Commits        = "spillway.stream.commits"         // Counter: commits that succeeded.
-	CommitFailures = "spillway.stream.commit.failures" // Counter: commits that did not.
+	StreamRecords     = "spillway.stream.records"            // Counter: the sum of Records, by OutcomeKey.
+	StreamFailures    = "spillway.stream.failures"           // Counter: the sum of Failures, by StageKey.
+	ToleranceExceeded = "spillway.stream.tolerance.exceeded" // Counter: skips and letters that the tolerance refused.
+	State             = "spillway.stream.state"              // Gauge: 1 for the current StateKey, 0 for the others.
+	RetryQueue        = "spillway.stream.retry.queue"        // Gauge: outputs held up by a refusal or an outage.
+	Rebalances        = "spillway.stream.rebalances"         // Counter: rebalances taken part in.
+	Commits           = "spillway.stream.commits"            // Counter: commits that succeeded.
+	CommitFailures    = "spillway.stream.commit.failures"    // Counter: commits that did not.
 )
 
 // The attributes. Every instrument has the first five.

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+	"go.opentelemetry.io/otel/trace"
 
 	"github.com/spillway-streams/spillway/handlers"
 	"github.com/spillway-streams/spillway/metrics"
@@ -53,6 +54,9 @@ type Config struct {
 
 	// Metrics says where metrics go.
 	Metrics metrics.Config
+	// TracerProvider turns on spans for each record and output, and W3C trace context in headers.
+	// Nil means none, at no cost. It is flushed like Metrics.Provider, and never shut down.
+	TracerProvider trace.TracerProvider
 	// Logger receives changes of state, and failures at a limited rate. Nil means slog.Default().
 	Logger *slog.Logger
 	// LogErrorText logs the whole text of errors from serdes, callbacks and sinks. Without it only

@@ -225,7 +225,7 @@ func start(t *testing.T, c *kafkatest.Cluster, topo *topology.Topology, config p
 			t.Errorf("the app must leave its provider for its owner to shut down: %v", err)
 		}
 		if t.Failed() {
-			t.Logf("the app's log:\n%.20000s", r.log.String())
+			t.Logf("the app's log:\n%.4000s", r.log.String())
 		}
 	})
 	return r

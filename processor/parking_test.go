@@ -1,6 +1,7 @@
 package processor_test
 
 import (
+	"fmt"
 	"context"
 	"errors"
 	"slices"
@@ -32,8 +33,9 @@ func keyed(topic string, values ...string) []record.Record {
 func storedEnvelopes(c *kafkatest.Cluster) map[string]bool {
 	live := map[string]bool{}
 	for _, r := range c.Read(groupOf(c) + ".parked") {
-		if live[string(r.Key)] = true; r.Value == nil {
-			delete(live, string(r.Key))
+		key := fmt.Sprint(r.Partition, "/", string(r.Key))
+		if live[key] = true; r.Value == nil {
+			delete(live, key)
 		}
 	}
 	return live

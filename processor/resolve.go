@@ -16,6 +16,7 @@ import (
 	"github.com/spillway-streams/spillway/internal/port"
 	"github.com/spillway-streams/spillway/internal/runner"
 	"github.com/spillway-streams/spillway/internal/tally"
+	"github.com/spillway-streams/spillway/internal/tracing"
 	"github.com/spillway-streams/spillway/record"
 	"github.com/spillway-streams/spillway/topology"
 )
@@ -25,7 +26,7 @@ func resolve(topo *topology.Topology, c *Config) (runner.Options, []runner.Plan,
 	options := runner.Options{
 		AppID: c.AppID, StopOnFailure: c.StopOnFailure,
 		CommitInterval: cmp.Or(c.CommitInterval, time.Second), ShutdownTimeout: cmp.Or(c.ShutdownTimeout, 25*time.Second),
-		Meters: c.Metrics.Provider, Logger: cmp.Or(c.Logger, slog.Default()).With("app", c.AppID), LogErrorText: c.LogErrorText,
+		Meters: c.Metrics.Provider, Tracers: c.TracerProvider, Logger: cmp.Or(c.Logger, slog.Default()).With("app", c.AppID), LogErrorText: c.LogErrorText,
 		OnFailure: c.OnFailure,
 	}
 	if options.Meters == nil {
@@ -81,6 +82,7 @@ func (c *Config) plan(stream *graph.Stream, logger *slog.Logger) runner.Plan {
 			TypeHeader: cmp.Or(c.TypeHeader, "message-type"), TypeOf: c.MessageType, BufferBytes: client.BufferBytes,
 			Skips: map[record.Origin]*handlers.Failure{},
 			Tally: tally.New(cmp.Or(c.Metrics.MaxTypes, 50), cmp.Or(c.Metrics.MaxDestinations, 50)), Now: time.Now,
+			Tracer: tracing.New(c.TracerProvider, env),
 		},
 		Dial:          func() (port.Client, error) { return franz.Dial(client) },
 		Topics:        ownTopics(&policy, env),

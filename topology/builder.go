@@ -35,6 +35,9 @@ func (b *Builder) Build() (*Topology, error) {
 	taken := map[string]bool{}
 	for _, source := range b.sources {
 		stream := source(w)
+		for i, node := range stream.Nodes("") {
+			node.Index = i
+		}
 		if taken[stream.Name] {
 			w.mistake("the name is taken; use topology.NamedSource to read a topic twice")
 		}

@@ -86,6 +86,7 @@ func (s *Stream[K, V]) ToSink(name string, sink Sink[K, V], options SinkOptions)
 			w.mistake("node %q has a negative batch limit", name)
 		}
 		return func(a *graph.Attempt, r Record[K, V]) error {
+			a.Arrive(node)
 			a.Reached = true
 			a.Outputs = append(a.Outputs, graph.Output{Node: node, Item: r})
 			return nil

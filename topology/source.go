@@ -29,6 +29,7 @@ func NamedSource[K, V any](b *Builder, name, topic string, keys serde.Serde[K], 
 		decodeValue := newDecoder(w, node, values, handlers.PartValue)
 		next := out.wire(w, node, "")
 		return &graph.Stream{Name: name, Root: node, Run: func(a *graph.Attempt) (err error) {
+			a.Arrive(node)
 			source := a.Source
 			r := Record[K, V]{
 				NullKey: source.Key == nil, NullValue: source.Value == nil,
@@ -60,6 +61,7 @@ func Decode[K, V any](s *Stream[K, []byte], name string, values serde.Serde[V]) 
 		decode := newDecoder(w, node, values, handlers.PartValue)
 		next := out.wire(w, node, "")
 		return func(a *graph.Attempt, r Record[K, []byte]) (err error) {
+			a.Arrive(node)
 			var value V
 			if !r.NullValue {
 				a.Headers = r.Headers

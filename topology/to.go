@@ -20,7 +20,10 @@ func (s *Stream[K, V]) To(name, topic string, keys serde.Serde[K], values serde.
 			w.mistake("node %q writes to %q, which the stream reads; each record would come round again", name, topic)
 		}
 		e := newEmitter(w, node, keys, values)
-		return func(a *graph.Attempt, r Record[K, V]) error { return e.emit(a, topic, &r) }
+		return func(a *graph.Attempt, r Record[K, V]) error {
+			a.Arrive(node)
+			return e.emit(a, topic, &r)
+		}
 	})
 }
 
@@ -31,6 +34,7 @@ func (s *Stream[K, V]) ToRouted(name string, route func(context.Context, Record[
 		w.require(node, "function", route != nil)
 		e := newEmitter(w, node, keys, values)
 		return func(a *graph.Attempt, r Record[K, V]) error {
+			a.Arrive(node)
 			a.Enter(node, handlers.StageProcess, "", "")
 			topic, err := route(a.Context, r)
 			if err != nil {
@@ -51,6 +55,7 @@ func (s *Stream[K, V]) Foreach(name string, do func(context.Context, Record[K, V
 	s.add(graph.Node{Name: name, Kind: graph.Foreach}, func(w *wiring, node *graph.Node) step[K, V] {
 		w.require(node, "function", do != nil)
 		return func(a *graph.Attempt, r Record[K, V]) error {
+			a.Arrive(node)
 			a.Enter(node, handlers.StageProcess, "", "")
 			a.Reached = true
 			return do(a.Context, r)

@@ -29,6 +29,7 @@ func (s *Stream[K, V]) Branch(name string, test func(context.Context, Record[K, 
 
 func choose[K, V any](node *graph.Node, test func(context.Context, Record[K, V]) (bool, error), yes, no step[K, V]) step[K, V] {
 	return func(a *graph.Attempt, r Record[K, V]) error {
+		a.Arrive(node)
 		a.Enter(node, handlers.StageProcess, "", "")
 		switch passed, err := test(a.Context, r); {
 		case err != nil:
@@ -49,6 +50,7 @@ func (s *Stream[K, V]) Peek(name string, look func(context.Context, Record[K, V]
 		w.require(node, "function", look != nil)
 		next := out.wire(w, node, "")
 		return func(a *graph.Attempt, r Record[K, V]) error {
+			a.Arrive(node)
 			a.Enter(node, handlers.StageProcess, "", "")
 			if err := look(a.Context, r); err != nil {
 				return err
@@ -66,6 +68,7 @@ func MapValues[K, V, V2 any](s *Stream[K, V], name string, convert func(context.
 		w.require(node, "function", convert != nil)
 		next := out.wire(w, node, "")
 		return func(a *graph.Attempt, r Record[K, V]) (err error) {
+			a.Arrive(node)
 			var value V2
 			if !r.NullValue {
 				a.Enter(node, handlers.StageProcess, "", "")
@@ -87,6 +90,7 @@ func Map[K, V, K2, V2 any](s *Stream[K, V], name string, convert func(context.Co
 		w.require(node, "function", convert != nil)
 		next := out.wire(w, node, "")
 		return func(a *graph.Attempt, r Record[K, V]) error {
+			a.Arrive(node)
 			a.Enter(node, handlers.StageProcess, "", "")
 			made, err := convert(a.Context, r)
 			if err != nil {
@@ -105,6 +109,7 @@ func FlatMap[K, V, K2, V2 any](s *Stream[K, V], name string, expand func(context
 		w.require(node, "function", expand != nil)
 		next := out.wire(w, node, "")
 		return func(a *graph.Attempt, r Record[K, V]) error {
+			a.Arrive(node)
 			a.Enter(node, handlers.StageProcess, "", "")
 			made, err := expand(a.Context, r)
 			for i := 0; err == nil && i < len(made); i++ {

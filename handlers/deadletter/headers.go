@@ -26,7 +26,7 @@ const (
 var ErrNotLetter = errinfo.Sentinel("not_a_letter", "not a Spillway dead letter")
 
 // textHeaders lists the headers that are copied to and from a letter's fields as they are.
-func textHeaders(l *handlers.Letter) [13]textHeader {
+func textHeaders(l *handlers.Letter) [14]textHeader {
 	return [...]textHeader{
 		{ownPrefix + "id", &l.ID},
 		{ownPrefix + "topic", &l.Record.Topic},
@@ -39,6 +39,7 @@ func textHeaders(l *handlers.Letter) [13]textHeader {
 		{ownPrefix + "message.type", &l.MessageType},
 		{ownPrefix + "destination", &l.Destination},
 		{ownPrefix + "redrive.topic", &l.RedriveTopic},
+		{ownPrefix + "traceparent", &l.TraceParent},
 		{ownPrefix + "error.type", &l.ErrorType},
 		{ownPrefix + "error.message", &l.ErrorMessage},
 	}

@@ -46,6 +46,7 @@ type line struct {
 	FailedAt     int64          `json:"failed_at"`
 	Redrives     int            `json:"redrives"`
 	RedriveTopic string         `json:"redrive_topic,omitempty"`
+	TraceParent  string         `json:"traceparent,omitempty"`
 	Key          []byte         `json:"key"`
 	Value        []byte         `json:"value"`
 	Headers      []lineHeader   `json:"headers"`
@@ -66,7 +67,7 @@ func encodeLine(l *handlers.Letter) ([]byte, error) {
 		MessageType: l.MessageType, Group: l.Group, Stream: l.Stream, Node: l.Node,
 		Stage: l.Stage, Part: l.Part, Class: l.Class, Destination: l.Destination,
 		ErrorType: l.ErrorType, ErrorMessage: l.ErrorMessage, ErrorChain: l.ErrorChain, Stack: l.Stack, Trimmed: l.Trimmed,
-		Attempts: l.Attempts, FailedAt: l.FailedAt.UnixMilli(), Redrives: l.Redrives, RedriveTopic: l.RedriveTopic,
+		Attempts: l.Attempts, FailedAt: l.FailedAt.UnixMilli(), Redrives: l.Redrives, RedriveTopic: l.RedriveTopic, TraceParent: l.TraceParent,
 		Key: l.Record.Key, Value: l.Record.Value, Headers: []lineHeader{},
 	}
 	for _, h := range l.Record.Headers.All() {
@@ -104,7 +105,7 @@ func decodeLine(data []byte) (handlers.Letter, error) {
 		MessageType: in.MessageType, Group: in.Group, Stream: in.Stream, Node: in.Node,
 		Stage: in.Stage, Part: in.Part, Class: in.Class, Destination: in.Destination,
 		ErrorType: in.ErrorType, ErrorMessage: in.ErrorMessage, ErrorChain: in.ErrorChain, Stack: in.Stack, Trimmed: in.Trimmed,
-		Attempts: in.Attempts, FailedAt: time.UnixMilli(in.FailedAt), Redrives: in.Redrives, RedriveTopic: in.RedriveTopic,
+		Attempts: in.Attempts, FailedAt: time.UnixMilli(in.FailedAt), Redrives: in.Redrives, RedriveTopic: in.RedriveTopic, TraceParent: in.TraceParent,
 	}
 	if err := checkIdentity(&l); err != nil {
 		return handlers.Letter{}, notLetter(err)

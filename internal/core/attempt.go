@@ -40,7 +40,7 @@ type attempts struct {
 }
 
 func (j *attempts) run() {
-	a := &graph.Attempt{Context: j.ctx}
+	a := &graph.Attempt{Context: j.ctx, Arrivals: j.task.arrivals}
 	for i, e := range j.entries {
 		if j.budget <= 0 || j.yield.Load() || j.ctx.Err() != nil {
 			return
@@ -60,6 +60,9 @@ func (j *attempts) runEntry(a *graph.Attempt, e *entry) (done, goOn bool) {
 		e.deferred = j.makeRoom(e)
 		return e.deferred, e.deferred
 	}
+	if j.cfg.Tracer != nil {
+		a.Context = e.enterSpan(j.ctx, j.cfg.Tracer)
+	}
 	if e.skip != nil {
 		e.verdict = &verdict{failure: e.skip, decision: handlers.DeadLetter(), letter: newLetter(j.cfg, e, e.skip)}
 		return true, true
@@ -72,12 +75,16 @@ func (j *attempts) runEntry(a *graph.Attempt, e *entry) (done, goOn bool) {
 		j.task.outage = outage{}
 	}
 	for i := range a.Outputs {
-		bytes := e.size - entryOverhead // All that is known of a sink's item.
-		if a.Outputs[i].Node.Sink == nil {
-			bytes = footprint(&a.Outputs[i].Record)
+		// Until it is encoded, all that is known of a sink's item is the size of its source.
+		e.outputs = append(e.outputs, output{Output: a.Outputs[i], entry: e, bytes: e.size - entryOverhead})
+		o := &e.outputs[i]
+		if o.Node.Sink == nil {
+			if j.cfg.Tracer != nil {
+				o.span = j.cfg.Tracer.Send(e.openSpan(), &o.Record, o.Node.Name)
+			}
+			o.bytes = footprint(&o.Record)
 		}
-		e.outputs = append(e.outputs, output{Output: a.Outputs[i], entry: e, bytes: bytes})
-		j.budget -= bytes + outputOverhead
+		j.budget -= o.bytes + outputOverhead
 	}
 	return true, true
 }
@@ -106,7 +113,7 @@ func (j *attempts) fail(a *graph.Attempt, e *entry, err error) (done, goOn bool)
 
 	v := j.judge.presume(f, &j.task.outage, e.trouble == nil)
 	if v == nil {
-		if v = j.judge.ask(j.ctx, f); v == nil {
+		if v = j.judge.ask(a.Context, f); v == nil {
 			return false, false
 		}
 	}

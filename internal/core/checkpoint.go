@@ -55,7 +55,7 @@ func (c *Core) addParked(cp *Checkpoint, t *task, safe int64) {
 			add(envelope.Key(p.topicID, e.offset), nil)
 		case p.stored || e.offset < safe:
 			// Only below the commit. One above it would be restored ahead of older records of its key.
-			stored := envelope.Envelope{TopicID: p.topicID, Record: e.source}
+			stored := envelope.Envelope{TopicID: p.topicID, Record: e.source, TraceParent: p.traceParent}
 			if e.trouble != nil {
 				stored.Attempts, stored.FirstFailure, stored.Due = e.trouble.attempts, e.trouble.first, e.trouble.due
 			}

@@ -18,6 +18,7 @@ import (
 	"github.com/spillway-streams/spillway/internal/graph"
 	"github.com/spillway-streams/spillway/internal/port"
 	"github.com/spillway-streams/spillway/internal/tally"
+	"github.com/spillway-streams/spillway/internal/tracing"
 	"github.com/spillway-streams/spillway/record"
 )
 
@@ -45,6 +46,8 @@ type Config struct {
 	Skips map[record.Origin]*handlers.Failure
 
 	Tally *tally.Stream
+	// Tracer is nil if there is none.
+	Tracer *tracing.Tracer
 	// Sample is told how long some of the attempts took. Like Now, it is called from Jobs too.
 	Sample func(tally.Labels, time.Duration)
 	Now    func() time.Time
@@ -89,6 +92,7 @@ type Core struct {
 	now        time.Time
 	effects    Effects
 	judge      *judge
+	nodes      []*graph.Node
 
 	tasks  []*task
 	byName map[port.Partition]*task
@@ -127,7 +131,7 @@ func New(ctx context.Context, cfg Config) *Core {
 		byName: map[port.Partition]*task{}, destinations: map[string]*destination{},
 	}
 	c.life, c.end = context.WithCancel(context.WithoutCancel(ctx))
-	c.judge = newJudge(ctx, &c.cfg)
+	c.judge, c.nodes = newJudge(ctx, &c.cfg), cfg.Graph.Nodes("")
 	for _, node := range cfg.Graph.Nodes(graph.ToSink) {
 		c.sinks = append(c.sinks, newSinkLane(node, cfg.Env))
 	}

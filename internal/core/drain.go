@@ -110,6 +110,7 @@ func (c *Core) drop(t *task) {
 		c.parkedBytes -= j.reserved
 		j.reserved, j.lines = 0, nil
 	}
+	c.returnSpans(t)
 	if c.probe != nil && c.probe.task == t {
 		c.probe = nil
 	}

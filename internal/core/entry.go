@@ -3,6 +3,8 @@ package core
 import (
 	"time"
 
+	"go.opentelemetry.io/otel/trace"
+
 	"github.com/spillway-streams/spillway/handlers"
 	"github.com/spillway-streams/spillway/internal/graph"
 	"github.com/spillway-streams/spillway/internal/tally"
@@ -39,6 +41,7 @@ type entry struct {
 
 	// While a job has the entry, these are the job's, until it counts the entry as done.
 	outputs  []output
+	trace    *traced
 	outcome  tally.Outcome
 	verdict  *verdict
 	deferred bool // An earlier record of its key was parked in the same job.
@@ -59,6 +62,7 @@ type output struct {
 	// bytes is its size on the wire, and charge its share of the buffer.
 	bytes, charge int
 	trouble       *trouble
+	span          trace.Span
 	// discarded is set when a handler has let it go, until it is swept from its queue.
 	discarded bool
 	// aside is set while it is in no queue because its task has stopped at or before its entry.
@@ -126,6 +130,9 @@ func (c *Core) confirm(o *output) {
 	e := o.entry
 	e.task.working--
 	e.task.outBytes -= o.charge
+	if o.span != nil {
+		o.span.End()
+	}
 	*o = output{} // It may point into a fetch buffer.
 	c.settle(e)
 }
@@ -141,6 +148,9 @@ func (c *Core) settle(e *entry) {
 func (c *Core) conclude(e *entry) {
 	e.cell.Ended[e.outcome].Add(1)
 	e.task.pending--
+	if e.trace != nil {
+		e.endSpans(e.outcome.String())
+	}
 	if len(c.cfg.Skips) > 0 {
 		delete(c.cfg.Skips, e.source.Origin())
 	}

@@ -2,15 +2,14 @@ package core
 
 import (
 	"errors"
+	"slices"
 
 	"github.com/spillway-streams/spillway/handlers"
 	"github.com/spillway-streams/spillway/internal/errinfo"
 	"github.com/spillway-streams/spillway/internal/graph"
 	"github.com/spillway-streams/spillway/internal/tally"
+	"github.com/spillway-streams/spillway/internal/tracing"
 )
-
-// Waited is the decision under which metrics count an attempt that the runtime repeats by itself.
-const Waited = "wait"
 
 var (
 	errNoSink = errinfo.Plain(errors.New("the handler wants a dead letter, but Policy.DeadLetters is not set"))
@@ -20,8 +19,11 @@ var (
 // describe returns a failure of the entry. It has a clone of the record, for user code to keep.
 func describe(cfg *Config, e *entry, node *graph.Node, stage handlers.Stage, err error) *handlers.Failure {
 	f := &handlers.Failure{
-		Record: e.source.Clone(), MessageType: e.messageType,
-		Stream: cfg.Graph.Name, Node: node.Name, Stage: stage, Err: err,
+		Record: e.source.Clone(), MessageType: e.messageType, TypeLabel: e.cell.Type,
+		App: cfg.Env.App, Group: cfg.Env.Group, Stream: cfg.Graph.Name, Node: node.Name, Stage: stage, Err: err,
+	}
+	if span := e.openSpan(); span != nil {
+		tracing.Identify(f, span)
 	}
 	setClass(f, handlers.ClassOf(err))
 	return f
@@ -41,7 +43,7 @@ func (c *Core) describeOutput(o *output, err error) *handlers.Failure {
 
 // incident returns a failure that concerns no record.
 func (c *Core) incident(stage handlers.Stage, err error) *handlers.Failure {
-	f := &handlers.Failure{Stream: c.cfg.Graph.Name, Stage: stage, Err: err, Attempt: 1, FirstFailure: c.now, Time: c.now}
+	f := &handlers.Failure{App: c.cfg.Env.App, Group: c.cfg.Env.Group, Stream: c.cfg.Graph.Name, Stage: stage, Err: err, Attempt: 1, FirstFailure: c.now, Time: c.now}
 	setClass(f, handlers.ClassOf(err))
 	return f
 }
@@ -53,16 +55,34 @@ func (c *Core) report(e *entry, v *verdict) {
 	if e == nil {
 		return
 	}
-	counted := tally.Failure{Labels: e.cell.Labels, Stage: f.Stage, Decision: string(v.decision.Action()), ErrorType: errinfo.Type(f.Err)}
-	if v.waits {
-		counted.Decision = Waited
-	}
+	counted := tally.Failure{Labels: e.cell.Labels, Stage: f.Stage, Decision: v.label(), ErrorType: errinfo.Type(f.Err)}
 	if errors.Is(f.Err, handlers.ErrIllegalTopic) {
 		counted.Destination = tally.Other // The name may be anything that was in the record.
 	} else if f.Stage == handlers.StageProduce || f.Stage == handlers.StageWrite {
 		counted.Destination = f.Destination
 	}
-	c.cfg.Tally.Fail(counted)
+	c.cfg.Tally.Fail(counted, slices.IndexFunc(c.nodes, func(n *graph.Node) bool { return n.Name == f.Node }))
+	if errors.Is(f.Err, handlers.ErrToleranceExceeded) && v.decision != handlers.DeadLetter() {
+		c.cfg.Tally.ToleranceExceeded.Add(1)
+	}
+	if span := e.openSpan(); span != nil {
+		tracing.Failed(span, f, v.decision, v.label())
+	}
+}
+
+// reportOutput is report for a failure to write o.
+func (c *Core) reportOutput(o *output, v *verdict) {
+	if c.report(o.entry, v); o.span != nil {
+		tracing.Failed(o.span, v.failure, v.decision, v.label())
+	}
+}
+
+// label returns the decision as metrics name it. The runtime's own retry is a "wait".
+func (v *verdict) label() string {
+	if v.waits {
+		return "wait"
+	}
+	return string(v.decision.Action())
 }
 
 // stopFor carries out a verdict of Fail or DeadLetterThenFail.

@@ -7,6 +7,7 @@ import (
 
 	"github.com/spillway-streams/spillway/handlers"
 	"github.com/spillway-streams/spillway/internal/port"
+	"github.com/spillway-streams/spillway/internal/tracing"
 	"github.com/spillway-streams/spillway/record"
 )
 
@@ -46,7 +47,9 @@ type lane struct {
 }
 
 func (c *Core) push(l *lane, o *output) {
-	l.outputs = append(l.outputs, o)
+	if l.outputs = append(l.outputs, o); o.span != nil {
+		tracing.Placed(o.span, l.window.To.Number)
+	}
 	if !l.listed {
 		l.listed = true
 		c.lanes = append(c.lanes, l)

@@ -64,7 +64,7 @@ func newLetter(cfg *Config, e *entry, f *handlers.Failure) *handlers.Letter {
 		ID: hex.EncodeToString(id[:16]), Record: source.Clone(), MessageType: e.messageType,
 		Group: cfg.Env.Group, Stream: f.Stream, Node: f.Node, Stage: f.Stage, Part: f.Part, Class: f.Class, Destination: f.Destination,
 		ErrorType: errinfo.Type(f.Err), ErrorMessage: f.Err.Error(), ErrorChain: errinfo.Chain(f.Err), Stack: errinfo.Stack(f.Err),
-		Attempts: f.Attempt, FailedAt: f.Time, Redrives: e.redrives,
+		Attempts: f.Attempt, FailedAt: f.Time, Redrives: e.redrives, TraceParent: e.traceParent(),
 	}
 	if cfg.Policy.Redrive != nil {
 		l.RedriveTopic = cfg.Policy.Redrive.Topic
@@ -195,7 +195,8 @@ func (d *delivery) finish(c *Core) {
 func (c *Core) describeLetter(p *posted, err error) *handlers.Failure {
 	l := p.letter
 	f := c.incident(handlers.StageDeadLetter, err)
-	f.Record, f.MessageType = l.Record.Clone(), l.MessageType
+	f.Record, f.MessageType, f.TypeLabel = l.Record.Clone(), l.MessageType, p.failure.TypeLabel
+	f.TraceID, f.SpanID = p.failure.TraceID, p.failure.SpanID
 	if errors.Is(err, handlers.ErrPanic) {
 		setClass(f, handlers.ClassFatal)
 	}

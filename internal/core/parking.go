@@ -41,6 +41,8 @@ type line struct {
 type parked struct {
 	line    *line
 	topicID string
+	// traceParent is a copy of the entry's, which a job may be writing.
+	traceParent string
 	// concluded is set once it has its outcome, and retired once it has left its line too.
 	concluded, retired bool
 	// stored is set once an envelope may be in the topic. version counts changes since it was parked.
@@ -127,7 +129,7 @@ func (c *Core) joinLine(e *entry, topicID string) {
 		}
 	}
 	own.entries = append(own.entries, e)
-	e.parked = &parked{line: own, topicID: topicID}
+	e.parked = &parked{line: own, topicID: topicID, traceParent: e.traceParent()}
 	l.count++
 	c.parkedBytes += parkedSize(e)
 	l.schedule(own)
@@ -188,7 +190,7 @@ func (c *Core) restore(t *task, envelopes []envelope.Envelope) {
 			continue
 		}
 		e := c.newEntry()
-		e.source, e.offset, e.outputs = stored.Record, stored.Record.Offset, nil
+		e.source, e.offset, e.outputs, e.trace = stored.Record, stored.Record.Offset, nil, resuming(&c.cfg, stored.TraceParent)
 		if !stored.FirstFailure.IsZero() {
 			e.trouble = &trouble{attempts: stored.Attempts, first: stored.FirstFailure, due: stored.Due}
 		}

@@ -178,7 +178,7 @@ func (c *Core) refused(q *queue, err error) *handlers.Failure {
 		q.cause = nil
 		return f
 	}
-	c.report(o.entry, v)
+	c.reportOutput(o, v)
 	if o.trouble = troubleAfter(v); v.waits {
 		q.cause, q.due = f, c.now.Add(v.decision.Delay())
 	} else {

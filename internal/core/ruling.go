@@ -4,8 +4,11 @@ import (
 	"context"
 	"slices"
 
+	"go.opentelemetry.io/otel/trace"
+
 	"github.com/spillway-streams/spillway/handlers"
 	"github.com/spillway-streams/spillway/internal/tally"
+	"github.com/spillway-streams/spillway/internal/tracing"
 )
 
 // ruling is the job that asks the production handler about refused outputs of one queue.
@@ -17,6 +20,8 @@ type ruling struct {
 
 	outputs  []*output
 	failures []*handlers.Failure
+	// spans has the span of each one's record, if there is a tracer.
+	spans []trace.Span
 	// verdicts may be fewer than failures, if the job was cancelled or one of them stops a task.
 	verdicts []*verdict
 }
@@ -32,6 +37,7 @@ func (c *Core) blame(q *queue, n int, first *handlers.Failure) {
 		f := c.describeOutput(o, first.Err)
 		setClass(f, first.Class)
 		r.outputs, r.failures = append(r.outputs, o), append(r.failures, f)
+		r.spans = append(r.spans, o.entry.openSpan())
 	}
 	// Not the callbacks' context: a refusal that arrives during a drain still gets its answer.
 	r.ctx, r.cancel = context.WithCancel(c.life)
@@ -41,8 +47,12 @@ func (c *Core) blame(q *queue, n int, first *handlers.Failure) {
 }
 
 func (r *ruling) run() {
-	for _, f := range r.failures {
-		v := r.judge.ask(r.ctx, f)
+	for i, f := range r.failures {
+		ctx := r.ctx
+		if r.spans[i] != nil {
+			ctx = tracing.Within(ctx, r.spans[i], &f.Record)
+		}
+		v := r.judge.ask(ctx, f)
 		if v == nil {
 			return
 		}
@@ -72,7 +82,7 @@ func (r *ruling) finish(c *Core) {
 
 func (c *Core) applyToOutput(q *queue, o *output, v *verdict) {
 	e, action := o.entry, v.decision.Action()
-	c.report(e, v)
+	c.reportOutput(o, v)
 	o.trouble = troubleAfter(v)
 	switch {
 	case v.waits:

@@ -114,6 +114,7 @@ func (j *attempts) finish(c *Core) {
 	t := j.task
 	c.harvest(t)
 	t.job = nil
+	c.returnSpans(t)
 	c.parkedBytes -= j.reserved
 	j.reserved = 0
 	for _, line := range j.lines {
@@ -131,7 +132,7 @@ func (c *Core) applyVerdict(e *entry, v *verdict) {
 	c.report(e, v)
 	e.trouble, t.cause = troubleAfter(v), nil
 	if e.parked != nil {
-		e.trouble.last = nil
+		e.trouble.last, e.parked.traceParent = nil, e.traceParent()
 		t.lot.touch(e)
 	}
 	switch action := v.decision.Action(); {
@@ -140,6 +141,9 @@ func (c *Core) applyVerdict(e *entry, v *verdict) {
 	case action == handlers.ActionRetry:
 		if v.parks && e.parked == nil {
 			c.park(e)
+		}
+		if v.parks {
+			e.endSpans("parked")
 		}
 	case action == handlers.ActionContinue:
 		e.outcome = tally.Skipped

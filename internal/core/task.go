@@ -4,6 +4,7 @@ import (
 	"errors"
 	"iter"
 	"math"
+	"sync/atomic"
 	"time"
 
 	"github.com/spillway-streams/spillway/handlers"
@@ -24,6 +25,7 @@ type task struct {
 	topicID   string
 	isRedrive bool
 	types     map[string]messageType
+	arrivals  []atomic.Int64
 
 	// head to tail are the entries without an outcome that are not parked, in order of offset.
 	// next is the first of them that is not released; none after it is.
@@ -84,6 +86,7 @@ func (c *Core) Assign(a Assignment) {
 	t := &task{
 		partition: a.Partition, topicID: c.cfg.TopicIDs[a.Partition.Topic], isRedrive: a.Partition.Topic != c.cfg.Graph.Topic(),
 		types: map[string]messageType{}, position: a.Position, committed: a.Committed, end: a.End, barrier: noBarrier,
+		arrivals: c.cfg.Tally.Arrivals(a.Partition, len(c.nodes)),
 	}
 	c.tasks = append(c.tasks, t)
 	c.byName[a.Partition] = t
@@ -101,7 +104,7 @@ func (c *Core) Receive(b port.Batch) {
 		e := c.newEntry()
 		e.source, e.offset = b.Records[i], b.Records[i].Offset
 		if t.isRedrive {
-			unwrap(e)
+			c.unwrap(e)
 		}
 		c.admit(t, e)
 		t.inBytes += e.size
@@ -118,13 +121,13 @@ func (c *Core) Ends(partition port.Partition, end int64) {
 }
 
 // unwrap turns a letter on the redrive topic back into its record. Anything else there stays as it is.
-func unwrap(e *entry) {
+func (c *Core) unwrap(e *entry) {
 	if _, isLetter := view.Headers(e.source.Headers).Last("spillway.version"); !isLetter {
 		return
 	}
 	letter, err := deadletter.FromRecord(e.source)
 	if e.unreadable = err; err == nil {
-		e.source, e.redrives = letter.Record, letter.Redrives+1
+		e.source, e.redrives, e.trace = letter.Record, letter.Redrives+1, resuming(&c.cfg, letter.TraceParent)
 	}
 }
 

@@ -23,6 +23,8 @@ type Envelope struct {
 	// Attempts is zero, and the times are too, for a record that only waits behind another.
 	Attempts          int
 	FirstFailure, Due time.Time
+	// TraceParent is the W3C context of the record's span, if it had one.
+	TraceParent string
 }
 
 // Key returns the Kafka key of the envelope for a source record.
@@ -43,7 +45,7 @@ func Encode(e *Envelope) []byte {
 	} {
 		data = binary.AppendVarint(data, n)
 	}
-	for _, field := range [...][]byte{[]byte(e.TopicID), []byte(r.Topic), r.Key, r.Value} {
+	for _, field := range [...][]byte{[]byte(e.TopicID), []byte(r.Topic), []byte(e.TraceParent), r.Key, r.Value} {
 		data = appendBytes(data, field)
 	}
 	for _, h := range r.Headers.All() {
@@ -78,7 +80,8 @@ func Decode(data []byte) (Envelope, error) {
 	r.Partition, r.Offset, r.Timestamp = int32(in.number()), in.number(), time.UnixMilli(in.number())
 	e.Attempts, e.FirstFailure, e.Due = int(in.number()), in.time(), in.time()
 	count := in.number()
-	e.TopicID, r.Topic, r.Key, r.Value = string(in.bytes()), string(in.bytes()), in.bytes(), in.bytes()
+	e.TopicID, r.Topic, e.TraceParent = string(in.bytes()), string(in.bytes()), string(in.bytes())
+	r.Key, r.Value = in.bytes(), in.bytes()
 	var headers []record.Header
 	for ; count > 0 && !in.broken; count-- {
 		headers = append(headers, record.Header{Key: string(in.bytes()), Value: in.bytes()})

@@ -2,6 +2,7 @@ package graph
 
 import (
 	"context"
+	"sync/atomic"
 
 	"github.com/spillway-streams/spillway/handlers"
 	"github.com/spillway-streams/spillway/record"
@@ -28,9 +29,14 @@ type Attempt struct {
 	// Reached is set once the record gets to a node that ends a stream. Otherwise it was filtered.
 	Reached bool
 
+	// Arrivals has a counter for each node, by its Index.
+	Arrivals []atomic.Int64
 	// OnEnter, if set, is told of each Enter. It is how processortest injects faults.
 	OnEnter func(*Attempt)
 }
+
+// Arrive counts a record that has reached the node.
+func (a *Attempt) Arrive(node *Node) { a.Arrivals[node.Index].Add(1) }
 
 // Enter notes that the attempt is about to run user code.
 func (a *Attempt) Enter(node *Node, stage handlers.Stage, part handlers.Part, destination string) {

@@ -71,6 +71,8 @@ const (
 type Node struct {
 	Name string
 	Kind Kind
+	// Index is its place among all of its stream's Nodes.
+	Index int
 	// Topic is set for Source and To.
 	Topic string
 	// Sink is set for ToSink.

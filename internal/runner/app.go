@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"go.opentelemetry.io/otel/metric"
+	"go.opentelemetry.io/otel/trace"
 
 	"github.com/spillway-streams/spillway/handlers"
 	"github.com/spillway-streams/spillway/internal/telemetry"
@@ -31,6 +32,7 @@ type Options struct {
 	CommitInterval  time.Duration
 	ShutdownTimeout time.Duration
 	Meters          metric.MeterProvider
+	Tracers         trace.TracerProvider
 	Logger          *slog.Logger
 	LogErrorText    bool
 	OnFailure       func(handlers.Failure, handlers.Decision)
@@ -192,15 +194,19 @@ func (a *App) flushUnlessLast() {
 
 // flush has its own deadline, since the app's context has usually ended.
 func (a *App) flush(within time.Duration) {
-	flusher, ok := a.options.Meters.(interface{ ForceFlush(context.Context) error })
-	if !ok {
-		return
-	}
 	ctx, cancel := context.WithTimeout(context.Background(), min(within, 10*time.Second))
 	defer cancel()
-	if err := await(ctx, func() error { return flusher.ForceFlush(ctx) }); err != nil {
-		a.options.Logger.Warn("metrics were not flushed", "error", err.Error())
+	var flushing sync.WaitGroup
+	for signal, provider := range map[string]any{"metrics": a.options.Meters, "traces": a.options.Tracers} {
+		if flusher, ok := provider.(interface{ ForceFlush(context.Context) error }); ok {
+			flushing.Go(func() {
+				if err := await(ctx, func() error { return flusher.ForceFlush(ctx) }); err != nil {
+					a.options.Logger.Warn(signal+" were not flushed", "error", err.Error())
+				}
+			})
+		}
 	}
+	flushing.Wait()
 }
 
 // await returns the result of call, or the context's error if that ends first.

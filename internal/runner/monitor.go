@@ -9,8 +9,6 @@ import (
 
 	"github.com/spillway-streams/spillway/handlers"
 	"github.com/spillway-streams/spillway/internal/core"
-	"github.com/spillway-streams/spillway/internal/errinfo"
-	"github.com/spillway-streams/spillway/internal/names"
 )
 
 // State has the values of processor.State.
@@ -47,6 +45,9 @@ type Monitor struct {
 	state State
 	cause *handlers.Failure
 	since time.Time
+	// recent is a ring, whose oldest is at reported % maxRecent.
+	recent   []Recent
+	reported int
 }
 
 func newMonitor(options *Options, cfg *core.Config) *Monitor {
@@ -103,6 +104,9 @@ func (m *Monitor) setAfter(first func(), state State, cause *handlers.Failure) {
 func (m *Monitor) Report(f *handlers.Failure, decision handlers.Decision) {
 	m.telling.Lock()
 	defer m.telling.Unlock()
+	summary := m.Summarize(f)
+	summary.Decision = decision
+	m.remember(summary)
 	message, level := "attempt failed", slog.LevelWarn
 	if action := decision.Action(); action == handlers.ActionFail || action == handlers.ActionDeadLetterThenFail {
 		level = slog.LevelError
@@ -138,39 +142,11 @@ func (m *Monitor) log(l *limiter, level slog.Level, message string, f *handlers.
 		return
 	}
 	if f != nil {
-		attrs = append(m.describe(f), attrs...)
+		summary := m.Summarize(f)
+		attrs = append(summary.attributes(), attrs...)
 	}
 	if l.suppressed > 0 {
 		attrs, l.suppressed = append(attrs, slog.Int("suppressed", l.suppressed)), 0
 	}
 	m.cfg.Env.Logger.LogAttrs(context.Background(), level, message, attrs...)
-}
-
-// describe leaves out whatever could hold a key, a value or a header, the message type aside.
-func (m *Monitor) describe(f *handlers.Failure) []slog.Attr {
-	var attrs []slog.Attr
-	add := func(key, text string) {
-		if text != "" {
-			attrs = append(attrs, slog.String(key, text))
-		}
-	}
-	if r := &f.Record; r.Topic != "" {
-		attrs = append(attrs, slog.String("topic", names.Label(r.Topic)), slog.Int("partition", int(r.Partition)), slog.Int64("offset", r.Offset))
-		add("message_type", names.Label(f.MessageType))
-	}
-	add("stage", string(f.Stage))
-	add("part", string(f.Part))
-	add("node", f.Node)
-	if names.CheckTopic(f.Destination) == nil {
-		add("destination", f.Destination)
-	}
-	add("class", string(f.Class))
-	attrs = append(attrs, slog.Int("attempt", f.Attempt))
-	add("error_type", errinfo.Type(f.Err))
-	text := errinfo.SafeText(f.Err)
-	if m.options.LogErrorText {
-		text = f.Err.Error()
-	}
-	add("error", names.Cut(text, 4096))
-	return attrs
 }

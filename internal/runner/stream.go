@@ -65,7 +65,7 @@ func (s *Stream) Name() string { return s.Plan.Core.Graph.Name }
 func (s *Stream) Incident(class handlers.Class, err error) *handlers.Failure {
 	now := s.Plan.Core.Now()
 	return &handlers.Failure{
-		Stream: s.Name(), Stage: handlers.StageRuntime, Err: err, Class: class,
+		App: s.Plan.Core.Env.App, Group: s.Plan.Core.Env.Group, Stream: s.Name(), Stage: handlers.StageRuntime, Err: err, Class: class,
 		Retriable: class != handlers.ClassFatal, Attempt: 1, FirstFailure: now, Time: now,
 	}
 }

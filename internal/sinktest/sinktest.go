@@ -57,7 +57,7 @@ func Letter(n int) handlers.Letter {
 		Stage: handlers.StageSerialize, Part: handlers.PartValue, Class: handlers.ClassBadRecord, Destination: "orders.created",
 		ErrorType: "malformed", ErrorMessage: "outer: inner", ErrorChain: []string{"*fmt.wrapError: outer: inner", "*errors.errorString: inner"},
 		Stack: "goroutine 1 [running]:\nmain.main()", Attempts: 3, FailedAt: time.Now().Truncate(time.Millisecond),
-		Redrives: 2, RedriveTopic: "app.orders.redrive",
+		Redrives: 2, RedriveTopic: "app.orders.redrive", TraceParent: "00-" + strings.Repeat("a", 32) + "-" + strings.Repeat("b", 16) + "-01",
 	}
 }
 
@@ -88,7 +88,7 @@ func Awkward() []handlers.Letter {
 			l.ErrorMessage, l.MessageType, l.Trimmed = "line\nbreak \"quoted\" <b> '); \x1b[31m \u2028 é", "a/b c", true
 		},
 		func(l *handlers.Letter) {
-			l.Part, l.Destination, l.ErrorChain, l.Stack, l.Redrives, l.RedriveTopic = "", "", nil, "", 0, ""
+			l.Part, l.Destination, l.ErrorChain, l.Stack, l.Redrives, l.RedriveTopic, l.TraceParent = "", "", nil, "", 0, "", ""
 		},
 	} {
 		letters = append(letters, Letter(n))

@@ -83,7 +83,7 @@ type Progress struct {
 
 // Stream is one stream's figures.
 type Stream struct {
-	Rebalances, Commits, CommitFailures atomic.Int64
+	Rebalances, Commits, CommitFailures, ToleranceExceeded atomic.Int64
 	// RetryQueue is the number of outputs held up by a refusal or an outage.
 	RetryQueue atomic.Int64
 
@@ -92,6 +92,7 @@ type Stream struct {
 	cells                           map[Labels]*Cell
 	failures                        map[Failure]int64
 	progress                        []Progress
+	nodes                           nodes
 }
 
 // New returns figures that tell apart at most so many message types and destinations.
@@ -99,6 +100,7 @@ func New(maxTypes, maxDestinations int) *Stream {
 	return &Stream{
 		types: capped{limit: maxTypes}, destinations: capped{limit: maxDestinations}, errorTypes: capped{limit: maxErrorTypes},
 		cells: map[Labels]*Cell{}, failures: map[Failure]int64{},
+		nodes: nodes{arrivals: map[port.Partition][]atomic.Int64{}, failures: map[int]int64{}},
 	}
 }
 
@@ -136,10 +138,11 @@ func (s *Stream) Cell(partition port.Partition, messageType string) *Cell {
 	return s.cells[labels]
 }
 
-// Fail counts a failed attempt.
-func (s *Stream) Fail(f Failure) {
+// Fail counts an attempt that failed in the node of that index.
+func (s *Stream) Fail(f Failure, node int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.nodes.failures[node]++
 	if f.Destination != Other {
 		f.Destination = s.destinations.label(f.Destination)
 	}

@@ -28,11 +28,11 @@ type Source struct {
 }
 
 type instruments struct {
-	consumed, records, pending, returned, failures metric.Int64Observable
-	lag, parked, halted                            metric.Int64Observable
-	pendingAge                                     metric.Float64Observable
-	streamRecords, streamFailures, state           metric.Int64Observable
-	retryQueue, rebalances, commits, commitFails   metric.Int64Observable
+	consumed, records, pending, returned, failures    metric.Int64Observable
+	lag, parked, halted                               metric.Int64Observable
+	pendingAge                                        metric.Float64Observable
+	streamRecords, streamFailures, state, intolerable metric.Int64Observable
+	retryQueue, rebalances, commits, commitFails      metric.Int64Observable
 }
 
 // Register creates the instruments, and returns for each source the function that records a duration.
@@ -64,6 +64,7 @@ func Register(provider metric.MeterProvider, sources []Source) ([]func(tally.Lab
 		pendingAge:     age,
 		streamRecords:  counter(metrics.StreamRecords, "{record}", "Records that have their outcome, from zero."),
 		streamFailures: counter(metrics.StreamFailures, "{attempt}", "Failed attempts, from zero."),
+		intolerable:    counter(metrics.ToleranceExceeded, "{record}", "Skips and letters that the tolerance refused, from zero."),
 		state:          gauge(metrics.State, "{stream}", "1 for the stream's current state."),
 		retryQueue:     gauge(metrics.RetryQueue, "{record}", "Outputs held up by a refusal or an outage."),
 		rebalances:     counter(metrics.Rebalances, "{rebalance}", "Rebalances that the stream took part in."),
@@ -161,6 +162,7 @@ func (in *instruments) observeState(o metric.Observer, s *Source) {
 		o.ObserveInt64(in.state, flag(state == current), s.of(s.Topic, metrics.StateKey.String(state)))
 	}
 	o.ObserveInt64(in.retryQueue, s.Tally.RetryQueue.Load(), stream)
+	o.ObserveInt64(in.intolerable, s.Tally.ToleranceExceeded.Load(), stream)
 	o.ObserveInt64(in.rebalances, s.Tally.Rebalances.Load(), stream)
 	o.ObserveInt64(in.commits, s.Tally.Commits.Load(), stream)
 	o.ObserveInt64(in.commitFails, s.Tally.CommitFailures.Load(), stream)
