@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"runtime"
 	"strings"
 	"sync"
 	"testing"
@@ -278,5 +279,35 @@ func TestOutcomesAndFailuresAreFlushedAtStop(t *testing.T) {
 		exported.Sum(metrics.Failures), count(metrics.Failures, "decision", "retry"), exported.Sum(metrics.Consumed), exported.Sum(metrics.Pending), exported.Sum(metrics.Returned))
 	if want := "8 1 1 4 2 10 0 0"; got != want {
 		t.Errorf("processed, skipped, letters, failures, retries, consumed, pending, returned = %s, want %s", got, want)
+	}
+}
+
+func TestPartitionsRunAtOnceAndHandlersOneAtATime(t *testing.T) {
+	t.Parallel()
+	c := kafkatest.Start(t)
+	in, out := c.Topic("in", 4), c.Topic("out", 1)
+	var started sync.WaitGroup
+	for partition := range int32(4) {
+		started.Add(1)
+		c.Write(records(in, partition, numbers(500)...)...)
+	}
+	var inHandler sync.Mutex
+	start(t, c, pipe(t, in, out, func(_ context.Context, r textRecord) error {
+		if r.Origin.Offset == 0 {
+			started.Done()
+			started.Wait()
+		}
+		return errBad
+	}), processor.Config{Policy: handlers.Policy{Inner: handlers.Func(func(context.Context, handlers.Failure) handlers.Decision {
+		if !inHandler.TryLock() {
+			t.Error("two calls overlap")
+			return handlers.Continue()
+		}
+		defer inHandler.Unlock()
+		runtime.Gosched()
+		return handlers.Continue()
+	})}})
+	for partition := range int32(4) {
+		c.AwaitCommit(groupOf(c), in, partition, 500)
 	}
 }

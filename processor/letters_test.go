@@ -14,6 +14,7 @@ import (
 	"github.com/spillway-streams/spillway/handlers"
 	"github.com/spillway-streams/spillway/handlers/deadletter"
 	"github.com/spillway-streams/spillway/internal/kafkatest"
+	"github.com/spillway-streams/spillway/internal/sinktest"
 	"github.com/spillway-streams/spillway/processor"
 	"github.com/spillway-streams/spillway/record"
 	"github.com/spillway-streams/spillway/serde"
@@ -177,4 +178,40 @@ func TestRecordDataStaysOutOfLogsAndMetrics(t *testing.T) {
 			t.Errorf("the decoder's text is in %q", decoding.Error())
 		}
 	}
+}
+
+// lender is a sink that only hands over what its stream lends it.
+type lender struct {
+	quoting
+	lent chan handlers.Producer
+}
+
+func (l lender) Open(_ context.Context, env handlers.Env) (handlers.Writer, error) {
+	l.lent <- env.Producer
+	return l, nil
+}
+
+func TestTheTopicSinkConforms(t *testing.T) {
+	t.Parallel()
+	sinktest.Run(t, func(t *testing.T) sinktest.Subject {
+		t.Parallel()
+		c, sink := kafkatest.Start(t), lender{lent: make(chan handlers.Producer, 1)}
+		dlq := c.Topic("letters", 3, "max.message.bytes=2000000")
+		start(t, c, pipe(t, c.Topic("in", 1), c.Topic("out", 1), nil), processor.Config{Policy: handlers.Policy{DeadLetters: sink}})
+		return sinktest.Subject{
+			Sink: deadletter.Topic(deadletter.TopicConfig{Name: dlq}), Producer: <-sink.lent,
+			Read: func() []handlers.Letter { return lettersIn(t, c.Read(dlq)) },
+			Break: func() func() {
+				// A lone real broker cannot be made short of replicas, so the topic goes away and comes back.
+				kept := c.Read(dlq)
+				_, err := c.Admin.DeleteTopic(t.Context(), dlq)
+				must(t, err)
+				eventually(t, "the topic is gone", func() bool { return !c.Exists(dlq) })
+				return func() {
+					c.Topic("letters", 3)
+					c.Write(kept...)
+				}
+			},
+		}
+	})
 }

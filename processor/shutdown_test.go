@@ -3,6 +3,7 @@ package processor_test
 import (
 	"context"
 	"errors"
+	"runtime"
 	"strings"
 	"testing"
 	"time"
@@ -152,5 +153,16 @@ func TestAnAppRunsOnce(t *testing.T) {
 	}
 	if got := strings.Join(states, " "); got != "starting>running running>stopped" {
 		t.Errorf("the changes of state were %s", got)
+	}
+}
+
+func TestACallbackThatEndsItsGoroutineFailsTheStream(t *testing.T) {
+	t.Parallel()
+	c := kafkatest.Embedded(t)
+	in, out := c.Topic("in", 1), c.Topic("out", 1)
+	c.Write(records(in, 0, "0")...)
+	err := start(t, c, pipe(t, in, out, func(context.Context, textRecord) error { runtime.Goexit(); return nil }), processor.Config{Policy: allLetters}).wait()
+	if err == nil || !strings.Contains(err.Error(), "runtime.Goexit") || c.Committed(groupOf(c), in, 0) > 0 {
+		t.Errorf("Run returned %v", err)
 	}
 }

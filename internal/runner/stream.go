@@ -55,7 +55,9 @@ type Stream struct {
 }
 
 func newStream(a *App, plan Plan) *Stream {
-	return &Stream{Plan: plan, app: a, Monitor: newMonitor(&a.options, &plan.Core), restart: make(chan struct{}, 1)}
+	s := &Stream{Plan: plan, app: a, restart: make(chan struct{}, 1)}
+	s.Monitor = newMonitor(&a.options, &s.Plan.Core)
+	return s
 }
 
 // Name returns the stream's name.

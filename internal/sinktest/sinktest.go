@@ -2,6 +2,7 @@
 package sinktest
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"log/slog"
@@ -126,11 +127,13 @@ func sorted(letters []handlers.Letter) []handlers.Letter {
 	return slices.SortedFunc(slices.Values(letters), func(a, b handlers.Letter) int { return strings.Compare(a.ID, b.ID) })
 }
 
-// expect compares byte slices strictly, since null and empty must stay apart.
+// SameBytes keeps null and empty apart, and is far quicker than cmp's walk over each byte.
+var SameBytes = cmp.Comparer(func(a, b []byte) bool { return bytes.Equal(a, b) && (a == nil) == (b == nil) })
+
 func expect(t *testing.T, got, want []handlers.Letter) {
 	t.Helper()
 	noChain := cmp.FilterPath(func(p cmp.Path) bool { return p.Last().String() == ".ErrorChain" }, cmpopts.EquateEmpty())
-	if diff := cmp.Diff(sorted(want), sorted(got), noChain); diff != "" {
+	if diff := cmp.Diff(sorted(want), sorted(got), noChain, SameBytes); diff != "" {
 		t.Errorf("stored letters differ (-want +got):\n%.4000s", diff)
 	}
 }

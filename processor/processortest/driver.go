@@ -174,9 +174,13 @@ func (d *Driver) stream(name string) *stream {
 // settle runs the streams until none has anything to do. One may be writing what another reads.
 func (d *Driver) settle() {
 	d.t.Helper()
-	const maxRounds = 1_000_000
-	for round, busy := 0, true; busy && !d.stopped; round++ {
-		if round == maxRounds {
+	// Each record gets its share of rounds, as each may be refused alone.
+	rounds := 20_000
+	for _, t := range d.topics {
+		rounds += 50 * len(t.all)
+	}
+	for busy := true; busy && !d.stopped; rounds-- {
+		if rounds == 0 {
 			d.t.Fatal("processortest: the app never comes to rest; does a handler always answer Retry(0), or do streams feed each other?")
 		}
 		busy = false

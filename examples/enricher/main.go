@@ -1,0 +1,56 @@
+// Enricher adds each order's customer tier from an HTTP service that cannot be relied on.
+// With no flags it shows itself at work, on an embedded broker and against a flaky service of its own.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/spillway-streams/spillway/examples/enricher/internal/demo"
+	"github.com/spillway-streams/spillway/processor"
+	"github.com/spillway-streams/spillway/topology"
+)
+
+func main() {
+	brokers := flag.String("brokers", "", "Kafka brokers, as `host:port,...`")
+	service := flag.String("service", "", "the customer service's `URL`")
+	flag.Parse()
+	// A mistyped address would otherwise look like an outage for ever.
+	u, err := url.Parse(*service)
+	if usable := err == nil && u.Host != "" && (u.Scheme == "http" || u.Scheme == "https"); flag.NArg() > 0 || (flag.NFlag() > 0 && (*brokers == "" || !usable)) {
+		fmt.Fprintln(os.Stderr, "give -brokers and an http(s) URL as -service, or no flags for a demo")
+		os.Exit(2)
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop)
+	if err := run(ctx, *brokers, *service, os.Stdout); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+}
+
+func run(ctx context.Context, brokers, service string, stdout io.Writer) error {
+	against := func(service string) (*topology.Topology, processor.Config, error) {
+		return build(&customers{url: strings.TrimRight(service, "/"), client: &http.Client{Timeout: 5 * time.Second}})
+	}
+	if brokers == "" {
+		return demo.Run(ctx, stdout, against)
+	}
+	topo, config, buildErr := against(service)
+	config.Brokers = strings.Split(brokers, ",")
+	app, err := processor.New(topo, config)
+	if err := errors.Join(buildErr, err); err != nil {
+		return err
+	}
+	return app.Run(ctx)
+}
