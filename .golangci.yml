@@ -12,10 +12,321 @@ issues:
 
 linters:
   default: standard
-  enable: [bodyclose, copyloopvar, errorlint, misspell, nilnesserr, nolintlint, revive, unconvert, usestdlibvars]
+  enable: [bodyclose, copyloopvar, depguard, errorlint, misspell, nilnesserr, nolintlint, revive, unconvert, usestdlibvars]
   settings:
     misspell:
       ignore-rules: [cancelled]
     nolintlint:
       require-explanation: true
       require-specific: true
+    # The import order. A package may import only the packages of this module that its rule allows,
+    # and a rule may allow only packages whose rules stand above it; internal/layers tests that.
+    depguard:
+      rules:
+        internal/view:
+          files: ["${config-path}/internal/view/*.go", "!$test"]
+          <<: &ordered
+            list-mode: lax
+            deny: [{pkg: github.com/spillway-streams/spillway, desc: it is not in this package's rule in .golangci.yml}]
+        record:
+          files: ["${config-path}/record/*.go", "!$test"]
+          <<: *ordered
+          allow:
+            - github.com/spillway-streams/spillway/internal/view$
+        internal/errinfo:
+          files: ["${config-path}/internal/errinfo/*.go", "!$test"]
+          <<: *ordered
+        internal/names:
+          files: ["${config-path}/internal/names/*.go", "!$test"]
+          <<: *ordered
+        handlers:
+          files: ["${config-path}/handlers/*.go", "!$test"]
+          <<: *ordered
+          allow:
+            - github.com/spillway-streams/spillway/record$
+            - github.com/spillway-streams/spillway/internal/errinfo$
+            - github.com/spillway-streams/spillway/internal/names$
+        internal/batch:
+          files: ["${config-path}/internal/batch/*.go", "!$test"]
+          <<: *ordered
+          allow:
+            - github.com/spillway-streams/spillway/handlers$
+        handlers/deadletter:
+          files: ["${config-path}/handlers/deadletter/*.go", "!$test"]
+          <<: *ordered
+          allow:
+            - github.com/spillway-streams/spillway/internal/view$
+            - github.com/spillway-streams/spillway/record$
+            - github.com/spillway-streams/spillway/internal/errinfo$
+            - github.com/spillway-streams/spillway/internal/names$
+            - github.com/spillway-streams/spillway/handlers$
+            - github.com/spillway-streams/spillway/internal/batch$
+        handlers/connect:
+          files: ["${config-path}/handlers/connect/*.go", "!$test"]
+          <<: *ordered
+          allow:
+            - github.com/spillway-streams/spillway/record$
+            - github.com/spillway-streams/spillway/internal/errinfo$
+            - github.com/spillway-streams/spillway/internal/names$
+            - github.com/spillway-streams/spillway/handlers$
+            - github.com/spillway-streams/spillway/handlers/deadletter$
+        serde:
+          files: ["${config-path}/serde/*.go", "!$test"]
+          <<: *ordered
+          allow:
+            - github.com/spillway-streams/spillway/internal/view$
+            - github.com/spillway-streams/spillway/record$
+            - github.com/spillway-streams/spillway/internal/errinfo$
+            - github.com/spillway-streams/spillway/handlers$
+        serde/registry/internal/codec:
+          files: ["${config-path}/serde/registry/internal/codec/*.go", "!$test"]
+          <<: *ordered
+          allow:
+            - github.com/spillway-streams/spillway/internal/errinfo$
+            - github.com/spillway-streams/spillway/handlers$
+            - github.com/spillway-streams/spillway/serde$
+        serde/registry:
+          files: ["${config-path}/serde/registry/*.go", "!$test"]
+          <<: *ordered
+          allow:
+            - github.com/spillway-streams/spillway/internal/view$
+            - github.com/spillway-streams/spillway/record$
+            - github.com/spillway-streams/spillway/internal/errinfo$
+            - github.com/spillway-streams/spillway/internal/names$
+            - github.com/spillway-streams/spillway/handlers$
+            - github.com/spillway-streams/spillway/serde$
+            - github.com/spillway-streams/spillway/serde/registry/internal/codec$
+        serde/registry/registrytest:
+          files: ["${config-path}/serde/registry/registrytest/*.go", "!$test"]
+          <<: *ordered
+          allow:
+            - github.com/spillway-streams/spillway/record$
+            - github.com/spillway-streams/spillway/serde/registry/internal/codec$
+            - github.com/spillway-streams/spillway/serde/registry$
+        internal/graph:
+          files: ["${config-path}/internal/graph/*.go", "!$test"]
+          <<: *ordered
+          allow:
+            - github.com/spillway-streams/spillway/record$
+            - github.com/spillway-streams/spillway/handlers$
+        topology:
+          files: ["${config-path}/topology/*.go", "!$test"]
+          <<: *ordered
+          allow:
+            - github.com/spillway-streams/spillway/internal/view$
+            - github.com/spillway-streams/spillway/record$
+            - github.com/spillway-streams/spillway/internal/errinfo$
+            - github.com/spillway-streams/spillway/internal/names$
+            - github.com/spillway-streams/spillway/handlers$
+            - github.com/spillway-streams/spillway/serde$
+            - github.com/spillway-streams/spillway/internal/graph$
+        metrics:
+          files: ["${config-path}/metrics/*.go", "!$test"]
+          <<: *ordered
+          allow:
+            - github.com/spillway-streams/spillway/handlers$
+        metrics/export:
+          files: ["${config-path}/metrics/export/*.go", "!$test"]
+          <<: *ordered
+        internal/envelope:
+          files: ["${config-path}/internal/envelope/*.go", "!$test"]
+          <<: *ordered
+          allow:
+            - github.com/spillway-streams/spillway/record$
+        internal/partitioner:
+          files: ["${config-path}/internal/partitioner/*.go", "!$test"]
+          <<: *ordered
+        internal/port:
+          files: ["${config-path}/internal/port/*.go", "!$test"]
+          <<: *ordered
+          allow:
+            - github.com/spillway-streams/spillway/record$
+            - github.com/spillway-streams/spillway/internal/errinfo$
+            - github.com/spillway-streams/spillway/handlers$
+        internal/tally:
+          files: ["${config-path}/internal/tally/*.go", "!$test"]
+          <<: *ordered
+          allow:
+            - github.com/spillway-streams/spillway/record$
+            - github.com/spillway-streams/spillway/internal/names$
+            - github.com/spillway-streams/spillway/handlers$
+            - github.com/spillway-streams/spillway/internal/port$
+        internal/tracing:
+          files: ["${config-path}/internal/tracing/*.go", "!$test"]
+          <<: *ordered
+          allow:
+            - github.com/spillway-streams/spillway/record$
+            - github.com/spillway-streams/spillway/internal/errinfo$
+            - github.com/spillway-streams/spillway/internal/names$
+            - github.com/spillway-streams/spillway/handlers$
+            - github.com/spillway-streams/spillway/metrics$
+        internal/core:
+          files: ["${config-path}/internal/core/*.go", "!$test"]
+          <<: *ordered
+          allow:
+            - github.com/spillway-streams/spillway/internal/view$
+            - github.com/spillway-streams/spillway/record$
+            - github.com/spillway-streams/spillway/internal/errinfo$
+            - github.com/spillway-streams/spillway/handlers$
+            - github.com/spillway-streams/spillway/internal/batch$
+            - github.com/spillway-streams/spillway/handlers/deadletter$
+            - github.com/spillway-streams/spillway/internal/graph$
+            - github.com/spillway-streams/spillway/internal/envelope$
+            - github.com/spillway-streams/spillway/internal/partitioner$
+            - github.com/spillway-streams/spillway/internal/port$
+            - github.com/spillway-streams/spillway/internal/tally$
+            - github.com/spillway-streams/spillway/internal/tracing$
+        internal/franz:
+          files: ["${config-path}/internal/franz/*.go", "!$test"]
+          <<: *ordered
+          allow:
+            - github.com/spillway-streams/spillway/internal/view$
+            - github.com/spillway-streams/spillway/record$
+            - github.com/spillway-streams/spillway/internal/errinfo$
+            - github.com/spillway-streams/spillway/handlers$
+            - github.com/spillway-streams/spillway/internal/port$
+        internal/telemetry:
+          files: ["${config-path}/internal/telemetry/*.go", "!$test"]
+          <<: *ordered
+          allow:
+            - github.com/spillway-streams/spillway/handlers$
+            - github.com/spillway-streams/spillway/metrics$
+            - github.com/spillway-streams/spillway/internal/port$
+            - github.com/spillway-streams/spillway/internal/tally$
+        internal/runner:
+          files: ["${config-path}/internal/runner/*.go", "!$test"]
+          <<: *ordered
+          allow:
+            - github.com/spillway-streams/spillway/record$
+            - github.com/spillway-streams/spillway/internal/errinfo$
+            - github.com/spillway-streams/spillway/internal/names$
+            - github.com/spillway-streams/spillway/handlers$
+            - github.com/spillway-streams/spillway/internal/batch$
+            - github.com/spillway-streams/spillway/internal/graph$
+            - github.com/spillway-streams/spillway/internal/envelope$
+            - github.com/spillway-streams/spillway/internal/partitioner$
+            - github.com/spillway-streams/spillway/internal/port$
+            - github.com/spillway-streams/spillway/internal/core$
+            - github.com/spillway-streams/spillway/internal/telemetry$
+        processor:
+          files: ["${config-path}/processor/*.go", "!$test"]
+          <<: *ordered
+          allow:
+            - github.com/spillway-streams/spillway/record$
+            - github.com/spillway-streams/spillway/internal/names$
+            - github.com/spillway-streams/spillway/handlers$
+            - github.com/spillway-streams/spillway/internal/graph$
+            - github.com/spillway-streams/spillway/topology$
+            - github.com/spillway-streams/spillway/metrics$
+            - github.com/spillway-streams/spillway/internal/port$
+            - github.com/spillway-streams/spillway/internal/tally$
+            - github.com/spillway-streams/spillway/internal/tracing$
+            - github.com/spillway-streams/spillway/internal/core$
+            - github.com/spillway-streams/spillway/internal/franz$
+            - github.com/spillway-streams/spillway/internal/runner$
+        internal/readout:
+          files: ["${config-path}/internal/readout/*.go", "!$test"]
+          <<: *ordered
+        processor/processortest:
+          files: ["${config-path}/processor/processortest/*.go", "!$test"]
+          <<: *ordered
+          allow:
+            - github.com/spillway-streams/spillway/record$
+            - github.com/spillway-streams/spillway/internal/errinfo$
+            - github.com/spillway-streams/spillway/handlers$
+            - github.com/spillway-streams/spillway/internal/batch$
+            - github.com/spillway-streams/spillway/handlers/deadletter$
+            - github.com/spillway-streams/spillway/internal/graph$
+            - github.com/spillway-streams/spillway/topology$
+            - github.com/spillway-streams/spillway/internal/envelope$
+            - github.com/spillway-streams/spillway/internal/partitioner$
+            - github.com/spillway-streams/spillway/internal/port$
+            - github.com/spillway-streams/spillway/internal/core$
+            - github.com/spillway-streams/spillway/internal/runner$
+            - github.com/spillway-streams/spillway/processor$
+            - github.com/spillway-streams/spillway/internal/readout$
+        internal/devbroker:
+          files: ["${config-path}/internal/devbroker/*.go", "!$test"]
+          <<: *ordered
+          allow:
+            - github.com/spillway-streams/spillway/record$
+        internal/bench:
+          files: ["${config-path}/internal/bench/*.go", "!$test"]
+          <<: *ordered
+          allow:
+            - github.com/spillway-streams/spillway/handlers$
+            - github.com/spillway-streams/spillway/handlers/deadletter$
+            - github.com/spillway-streams/spillway/serde$
+            - github.com/spillway-streams/spillway/topology$
+            - github.com/spillway-streams/spillway/metrics$
+            - github.com/spillway-streams/spillway/processor$
+            - github.com/spillway-streams/spillway/internal/readout$
+            - github.com/spillway-streams/spillway/internal/devbroker$
+        internal/kafkatest:
+          files: ["${config-path}/internal/kafkatest/*.go", "!$test"]
+          <<: *ordered
+          allow:
+            - github.com/spillway-streams/spillway/record$
+            - github.com/spillway-streams/spillway/internal/devbroker$
+        internal/layers:
+          files: ["${config-path}/internal/layers/*.go", "!$test"]
+          <<: *ordered
+        internal/sinktest:
+          files: ["${config-path}/internal/sinktest/*.go", "!$test"]
+          <<: *ordered
+          allow:
+            - github.com/spillway-streams/spillway/record$
+            - github.com/spillway-streams/spillway/handlers$
+        examples/internal/stage:
+          files: ["${config-path}/examples/internal/stage/*.go", "!$test"]
+          <<: *ordered
+          allow:
+            - github.com/spillway-streams/spillway/record$
+            - github.com/spillway-streams/spillway/internal/names$
+            - github.com/spillway-streams/spillway/handlers$
+            - github.com/spillway-streams/spillway/handlers/deadletter$
+            - github.com/spillway-streams/spillway/topology$
+            - github.com/spillway-streams/spillway/metrics$
+            - github.com/spillway-streams/spillway/processor$
+            - github.com/spillway-streams/spillway/internal/readout$
+            - github.com/spillway-streams/spillway/internal/devbroker$
+        examples/enricher/internal/demo:
+          files: ["${config-path}/examples/enricher/internal/demo/*.go", "!$test"]
+          <<: *ordered
+          allow:
+            - github.com/spillway-streams/spillway/record$
+            - github.com/spillway-streams/spillway/topology$
+            - github.com/spillway-streams/spillway/processor$
+            - github.com/spillway-streams/spillway/examples/internal/stage$
+        examples/enricher:
+          files: ["${config-path}/examples/enricher/*.go", "!$test"]
+          <<: *ordered
+          allow:
+            - github.com/spillway-streams/spillway/handlers$
+            - github.com/spillway-streams/spillway/handlers/deadletter$
+            - github.com/spillway-streams/spillway/serde$
+            - github.com/spillway-streams/spillway/topology$
+            - github.com/spillway-streams/spillway/processor$
+            - github.com/spillway-streams/spillway/examples/enricher/internal/demo$
+        examples/splitter/internal/demo:
+          files: ["${config-path}/examples/splitter/internal/demo/*.go", "!$test"]
+          <<: *ordered
+          allow:
+            - github.com/spillway-streams/spillway/record$
+            - github.com/spillway-streams/spillway/serde/registry$
+            - github.com/spillway-streams/spillway/serde/registry/registrytest$
+            - github.com/spillway-streams/spillway/topology$
+            - github.com/spillway-streams/spillway/processor$
+            - github.com/spillway-streams/spillway/examples/internal/stage$
+        examples/splitter:
+          files: ["${config-path}/examples/splitter/*.go", "!$test"]
+          <<: *ordered
+          allow:
+            - github.com/spillway-streams/spillway/handlers$
+            - github.com/spillway-streams/spillway/handlers/deadletter$
+            - github.com/spillway-streams/spillway/serde$
+            - github.com/spillway-streams/spillway/serde/registry$
+            - github.com/spillway-streams/spillway/topology$
+            - github.com/spillway-streams/spillway/metrics/export$
+            - github.com/spillway-streams/spillway/processor$
+            - github.com/spillway-streams/spillway/examples/splitter/internal/demo$

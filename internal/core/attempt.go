@@ -2,11 +2,13 @@ package core
 
 import (
 	"context"
+	"runtime"
 	"sync/atomic"
 	"time"
 
 	"github.com/spillway-streams/spillway/handlers"
 	"github.com/spillway-streams/spillway/internal/graph"
+	"github.com/spillway-streams/spillway/internal/partitioner"
 	"github.com/spillway-streams/spillway/internal/tally"
 )
 
@@ -19,6 +21,7 @@ type attempts struct {
 	cfg    *Config
 	judge  *judge
 	task   *task
+	nodes  int
 	ctx    context.Context
 	cancel context.CancelFunc
 	// yield ends the job after the current record, without cancelling that.
@@ -31,6 +34,8 @@ type attempts struct {
 
 	// budget is the bytes of outputs and letters, and room the bytes of parking, that the job may still use.
 	budget, room int
+	// slow is set while attempts take so long that node counts cannot wait for the job's end.
+	slow bool
 	// blocked has the keys of records that are parked as of this job.
 	blocked map[string]bool
 
@@ -40,7 +45,9 @@ type attempts struct {
 }
 
 func (j *attempts) run() {
-	a := &graph.Attempt{Context: j.ctx, Arrivals: j.task.arrivals}
+	a := &graph.Attempt{Context: j.ctx, Arrivals: make([]int64, j.nodes)}
+	defer j.cfg.Tally.Arrive(a.Arrivals)
+	warm(j.entries)
 	for i, e := range j.entries {
 		if j.budget <= 0 || j.yield.Load() || j.ctx.Err() != nil {
 			return
@@ -53,6 +60,17 @@ func (j *attempts) run() {
 			return
 		}
 	}
+}
+
+// warm reads a byte of each record's key. The cache misses overlap here, and would come one by one later.
+func warm(entries []*entry) {
+	var sum byte
+	for _, e := range entries {
+		if key := e.source.Key; len(key) > 0 {
+			sum += key[0]
+		}
+	}
+	runtime.KeepAlive(sum)
 }
 
 func (j *attempts) runEntry(a *graph.Attempt, e *entry) (done, goOn bool) {
@@ -74,15 +92,20 @@ func (j *attempts) runEntry(a *graph.Attempt, e *entry) (done, goOn bool) {
 		e.outcome = tally.Processed
 		j.task.outage = outage{}
 	}
+	if count := len(a.Outputs); count <= len(e.first) {
+		e.outputs = e.first[:count]
+	} else {
+		e.outputs = make([]output, count)
+	}
 	for i := range a.Outputs {
-		// Until it is encoded, all that is known of a sink's item is the size of its source.
-		e.outputs = append(e.outputs, output{Output: a.Outputs[i], entry: e, bytes: e.size - entryOverhead})
 		o := &e.outputs[i]
+		// Until it is encoded, all that is known of a sink's item is the size of its source.
+		o.Output, o.entry, o.bytes = a.Outputs[i], e, e.size-entryOverhead
 		if o.Node.Sink == nil {
 			if j.cfg.Tracer != nil {
 				o.span = j.cfg.Tracer.Send(e.openSpan(), &o.Record, o.Node.Name)
 			}
-			o.bytes = footprint(&o.Record)
+			o.bytes, o.hash = footprint(&o.Record), partitioner.Hash(o.Record.Key)
 		}
 		j.budget -= o.bytes + outputOverhead
 	}
@@ -96,10 +119,21 @@ func (j *attempts) attempt(a *graph.Attempt, e *entry) (err error) {
 		a.Enter(j.cfg.Graph.Root, handlers.StageDeserialize, "", "")
 		return e.unreadable
 	}
-	if j.task.sampled++; j.task.sampled%sampleEvery == 1 && j.cfg.Sample != nil {
-		defer func(start time.Time) { j.cfg.Sample(e.cell.Labels, j.cfg.Now().Sub(start)) }(j.cfg.Now())
+	if j.task.sampled++; j.task.sampled%sampleEvery == 1 || j.slow {
+		defer j.timed(a, e, j.cfg.Now())
 	}
 	return j.cfg.Graph.Run(a)
+}
+
+// timed follows an attempt that was timed.
+func (j *attempts) timed(a *graph.Attempt, e *entry, start time.Time) {
+	took := j.cfg.Now().Sub(start)
+	if j.task.sampled%sampleEvery == 1 && j.cfg.Sample != nil {
+		j.cfg.Sample(e.cell.Labels, took)
+	}
+	if j.slow = took > time.Millisecond; j.slow {
+		j.cfg.Tally.Arrive(a.Arrivals)
+	}
 }
 
 func (j *attempts) fail(a *graph.Attempt, e *entry, err error) (done, goOn bool) {

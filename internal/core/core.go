@@ -96,7 +96,7 @@ type Core struct {
 
 	tasks  []*task
 	byName map[port.Partition]*task
-	spare  []*entry
+	arena  arena
 	// arrivals numbers the entries.
 	arrivals uint64
 
@@ -122,6 +122,8 @@ type Core struct {
 	paused   bool
 	failure  *handlers.Failure
 	progress []tally.Progress
+	// changed has the cells with counts that are not published yet.
+	changed []*tally.Counts
 }
 
 // New returns a core with no partitions. When ctx ends, so do the contexts of callbacks.
@@ -214,6 +216,6 @@ func (c *Core) tidy() {
 		return
 	}
 	c.tidyAt = c.now.Add(interval)
-	c.spare = nil
+	c.arena.shrink()
 	c.tidyDestinations()
 }

@@ -10,7 +10,6 @@ import (
 	"github.com/spillway-streams/spillway/handlers"
 	"github.com/spillway-streams/spillway/internal/errinfo"
 	"github.com/spillway-streams/spillway/internal/graph"
-	"github.com/spillway-streams/spillway/internal/partitioner"
 	"github.com/spillway-streams/spillway/internal/port"
 )
 
@@ -62,7 +61,7 @@ func (c *Core) place(d *destination, o *output) {
 	}
 	count := int32(len(d.lanes))
 	if o.Record.Key != nil {
-		c.push(d.lanes[partitioner.Murmur2(o.Record.Key, count)], o)
+		c.push(d.lanes[o.hash%count], o)
 		return
 	}
 	if d.stickyCount += o.bytes + 1; d.stickyCount > stickyBytes {

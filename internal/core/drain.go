@@ -90,6 +90,7 @@ func (c *Core) Drop(partitions []port.Partition) {
 		}
 	}
 	c.unswept = true
+	c.arena.abandon()
 	c.holdTasks()
 	c.publish()
 }
@@ -98,7 +99,7 @@ func (c *Core) drop(t *task) {
 	t.gone = true
 	delete(c.byName, t.partition)
 	for e := range t.entries() {
-		e.cell.Returned.Add(1)
+		c.count(e.cell).Returned++
 	}
 	for line := range t.lot.lines {
 		for _, e := range line.entries {

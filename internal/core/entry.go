@@ -13,46 +13,52 @@ import (
 
 // What a record and an output take in memory beyond their bytes, here and in the client.
 const (
-	entryOverhead  = 400
+	entryOverhead  = 650
 	headerOverhead = 48
 	outputOverhead = 200
 )
 
 func footprint(r *record.Record) int { return r.Size() + headerOverhead*r.Headers.Len() }
 
-// entry is a source record that has no outcome yet.
+// entry is a source record that has no outcome yet. The fields that an acknowledgement needs are
+// together, so that they share cache lines.
 type entry struct {
-	// source is what callbacks see. offset is where it was read, which differs after a redrive.
-	source      record.Record
-	offset      int64
-	redrives    int
-	messageType string
-	// unreadable is set for a record of the redrive topic whose headers are damaged.
-	unreadable error
+	// first is the room for outputs while there is only one.
+	first [1]output
 
 	task       *task
 	prev, next *entry
 	// arrival orders the entries of a task.
 	arrival uint64
-	fetched int64 // Unix nanoseconds
+	cell    *cell
 	size    int
-	cell    *tally.Cell
-	parked  *parked
-
-	// While a job has the entry, these are the job's, until it counts the entry as done.
+	// open counts the outputs and the letter that are not yet confirmed.
+	open int32
+	// released is set once an attempt has settled the record's fate. It is never attempted again.
+	released bool
+	// slab and slot are its place in the arena. A parked entry has none.
+	slot uint8
+	// While a job has the entry, the fields from here to verdict are the job's.
+	outcome  tally.Outcome
+	deferred bool // An earlier record of its key was parked in the same job.
 	outputs  []output
 	trace    *traced
-	outcome  tally.Outcome
 	verdict  *verdict
-	deferred bool // An earlier record of its key was parked in the same job.
 
+	slab    *slab
+	parked  *parked
 	trouble *trouble
 	// skip is set if an operator wants it dead-lettered.
 	skip *handlers.Failure
-	// open counts the outputs and the letter that are not yet confirmed.
-	open int
-	// released is set once an attempt has settled the record's fate. It is never attempted again.
-	released bool
+
+	// source is what callbacks see. offset is where it was read, which differs after a redrive.
+	source      record.Record
+	offset      int64
+	messageType string
+	fetched     int64 // Unix nanoseconds
+	redrives    int
+	// unreadable is set for a record of the redrive topic whose headers are damaged.
+	unreadable error
 }
 
 // output is one write that an entry waits for.
@@ -61,8 +67,10 @@ type output struct {
 	entry *entry
 	// bytes is its size on the wire, and charge its share of the buffer.
 	bytes, charge int
-	trouble       *trouble
-	span          trace.Span
+	// hash is its key's, worked out while that was in the cache.
+	hash    int32
+	trouble *trouble
+	span    trace.Span
 	// discarded is set when a handler has let it go, until it is swept from its queue.
 	discarded bool
 	// aside is set while it is in no queue because its task has stopped at or before its entry.
@@ -114,17 +122,6 @@ func (e *entry) topicID() string {
 	return e.task.topicID
 }
 
-func (c *Core) newEntry() *entry {
-	c.arrivals++
-	last := len(c.spare) - 1
-	if last < 0 {
-		return &entry{arrival: c.arrivals}
-	}
-	e := c.spare[last]
-	c.spare, e.arrival = c.spare[:last], c.arrivals
-	return e
-}
-
 // confirm notes that an output, which is in no queue any more, needs no more work.
 func (c *Core) confirm(o *output) {
 	e := o.entry
@@ -133,7 +130,9 @@ func (c *Core) confirm(o *output) {
 	if o.span != nil {
 		o.span.End()
 	}
-	*o = output{} // It may point into a fetch buffer.
+	if e.open > 1 || e.parked != nil {
+		*o = output{} // It may point into a fetch buffer, and the entry is to stay.
+	}
 	c.settle(e)
 }
 
@@ -146,7 +145,7 @@ func (c *Core) settle(e *entry) {
 
 // conclude gives an entry its outcome. This is the only way for the commit to pass it, parking aside.
 func (c *Core) conclude(e *entry) {
-	e.cell.Ended[e.outcome].Add(1)
+	c.count(e.cell).Ended[e.outcome]++
 	e.task.pending--
 	if e.trace != nil {
 		e.endSpans(e.outcome.String())
@@ -165,10 +164,5 @@ func (c *Core) conclude(e *entry) {
 		return
 	}
 	e.task.unlink(e)
-	// Nothing else can point to an entry that has concluded, so it is safe to use again.
-	const maxSpareOutputs = 4
-	if cap(e.outputs) <= maxSpareOutputs {
-		*e = entry{outputs: e.outputs[:0]}
-		c.spare = append(c.spare, e)
-	}
+	c.arena.give(e)
 }

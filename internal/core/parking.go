@@ -10,7 +10,7 @@ import (
 )
 
 // parkedOverhead is what a parked record takes in memory beyond an entry's size.
-const parkedOverhead = 300
+const parkedOverhead = 250
 
 // lot holds the parked entries of a task.
 type lot struct {
@@ -103,17 +103,23 @@ func (l *lot) touch(e *entry) {
 	}
 }
 
-// park takes an entry out of its partition's way.
-func (c *Core) park(e *entry) {
-	t := e.task
-	t.unlink(e)
-	t.inBytes -= e.size
-	e.source, e.outputs = e.source.Clone(), nil
+// park takes an entry out of its partition's way. It returns a copy to use from now on, since the
+// entry would pin its slab.
+func (c *Core) park(old *entry) *entry {
+	t := old.task
+	t.unlink(old)
+	t.inBytes -= old.size
+	e := new(*old)
+	e.source, e.outputs, e.slab = e.source.Clone(), nil, nil
+	if c.arena.give(old); c.probe == old {
+		c.probe = e
+	}
 	if e.trouble != nil {
 		e.trouble.last = nil
 	}
 	c.joinLine(e, t.topicID)
 	t.lot.touch(e)
+	return e
 }
 
 func (c *Core) joinLine(e *entry, topicID string) {
@@ -189,8 +195,7 @@ func (c *Core) restore(t *task, envelopes []envelope.Envelope) {
 			t.lot.obsolete = append(t.lot.obsolete, envelope.Key(stored.TopicID, stored.Record.Offset))
 			continue
 		}
-		e := c.newEntry()
-		e.source, e.offset, e.outputs, e.trace = stored.Record, stored.Record.Offset, nil, resuming(&c.cfg, stored.TraceParent)
+		e := &entry{source: stored.Record, offset: stored.Record.Offset, trace: resuming(&c.cfg, stored.TraceParent)}
 		if !stored.FirstFailure.IsZero() {
 			e.trouble = &trouble{attempts: stored.Attempts, first: stored.FirstFailure, due: stored.Due}
 		}

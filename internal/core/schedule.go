@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	maxJobEntries = 1024
+	maxJobEntries = 256
 	// harvestInterval is how long a result can wait behind a slow callback of the same job.
 	harvestInterval = 10 * time.Millisecond
 )
@@ -35,7 +35,7 @@ func (c *Core) stepTask(t *task) {
 		limit, probing = 1, true
 	}
 
-	j := &attempts{cfg: &c.cfg, judge: c.judge, task: t, budget: budget}
+	j := &attempts{nodes: len(c.nodes), cfg: &c.cfg, judge: c.judge, task: t, budget: budget}
 	if !probing || c.probe == nil {
 		c.takeParked(j, max(limit/2, 1))
 	}
@@ -140,7 +140,7 @@ func (c *Core) applyVerdict(e *entry, v *verdict) {
 		t.cause, t.resumeAt = v.failure, v.failure.Time.Add(v.decision.Delay())
 	case action == handlers.ActionRetry:
 		if v.parks && e.parked == nil {
-			c.park(e)
+			e = c.park(e)
 		}
 		if v.parks {
 			e.endSpans("parked")
@@ -168,7 +168,7 @@ func (c *Core) release(e *entry) {
 		share = e.size / max(len(e.outputs), 1)
 	}
 	e.released = true
-	e.open += len(e.outputs) + 1
+	e.open += int32(len(e.outputs)) + 1
 	for i := range e.outputs {
 		o := &e.outputs[i]
 		o.charge = o.bytes + outputOverhead + share

@@ -23,6 +23,19 @@ func (c *Core) Condition() (paused bool, cause *handlers.Failure) {
 	return false, cmp.Or(cause, c.letters.cause)
 }
 
+// cell holds what has been counted for one partition and message type since the last publish.
+type cell = tally.Counts
+
+// count returns the cell, for a count to be added to it. Only the core's goroutine does so, which
+// keeps atomic operations off the hot path.
+func (c *Core) count(counts *cell) *cell {
+	if !counts.Changed {
+		counts.Changed = true
+		c.changed = append(c.changed, counts)
+	}
+	return counts
+}
+
 func (c *Core) publish() {
 	c.progress = c.progress[:0]
 	for _, t := range c.tasks {
@@ -41,5 +54,7 @@ func (c *Core) publish() {
 		}
 		c.progress = append(c.progress, p)
 	}
-	c.cfg.Tally.Publish(c.progress)
+	c.cfg.Tally.Publish(c.progress, c.changed)
+	clear(c.changed)
+	c.changed = c.changed[:0]
 }

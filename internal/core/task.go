@@ -4,14 +4,12 @@ import (
 	"errors"
 	"iter"
 	"math"
-	"sync/atomic"
 	"time"
 
 	"github.com/spillway-streams/spillway/handlers"
 	"github.com/spillway-streams/spillway/handlers/deadletter"
 	"github.com/spillway-streams/spillway/internal/envelope"
 	"github.com/spillway-streams/spillway/internal/port"
-	"github.com/spillway-streams/spillway/internal/tally"
 	"github.com/spillway-streams/spillway/internal/view"
 	"github.com/spillway-streams/spillway/record"
 )
@@ -25,7 +23,7 @@ type task struct {
 	topicID   string
 	isRedrive bool
 	types     map[string]messageType
-	arrivals  []atomic.Int64
+	cells     map[string]*cell
 
 	// head to tail are the entries without an outcome that are not parked, in order of offset.
 	// next is the first of them that is not released; none after it is.
@@ -63,7 +61,7 @@ type task struct {
 
 type messageType struct {
 	name string
-	cell *tally.Cell
+	cell *cell
 }
 
 // Assignment is where a partition starts.
@@ -86,7 +84,7 @@ func (c *Core) Assign(a Assignment) {
 	t := &task{
 		partition: a.Partition, topicID: c.cfg.TopicIDs[a.Partition.Topic], isRedrive: a.Partition.Topic != c.cfg.Graph.Topic(),
 		types: map[string]messageType{}, position: a.Position, committed: a.Committed, end: a.End, barrier: noBarrier,
-		arrivals: c.cfg.Tally.Arrivals(a.Partition, len(c.nodes)),
+		cells: map[string]*cell{},
 	}
 	c.tasks = append(c.tasks, t)
 	c.byName[a.Partition] = t
@@ -101,7 +99,7 @@ func (c *Core) Receive(b port.Batch) {
 	}
 	c.now = c.cfg.Now()
 	for i := range b.Records {
-		e := c.newEntry()
+		e := c.arena.take()
 		e.source, e.offset = b.Records[i], b.Records[i].Offset
 		if t.isRedrive {
 			c.unwrap(e)
@@ -136,7 +134,9 @@ func (c *Core) admit(t *task, e *entry) {
 	kind := c.typeOf(t, &e.source)
 	e.task, e.messageType, e.cell = t, kind.name, kind.cell
 	e.size, e.fetched = footprint(&e.source)+entryOverhead, c.now.UnixNano()
-	e.cell.Consumed.Add(1)
+	c.arrivals++
+	e.arrival = c.arrivals
+	c.count(e.cell).Consumed++
 	t.pending++
 }
 
@@ -157,7 +157,11 @@ func (c *Core) typeOf(t *task, r *record.Record) messageType {
 	if kind.name = key; key == "" {
 		kind.name = record.NoType
 	}
-	kind.cell = c.cfg.Tally.Cell(t.partition, kind.name)
+	labels := c.cfg.Tally.Labels(t.partition, kind.name)
+	if t.cells[labels.Type] == nil {
+		t.cells[labels.Type] = &cell{Labels: labels}
+	}
+	kind.cell = t.cells[labels.Type]
 	if len(t.types) < maxCached && len(key) <= maxCachedLength {
 		t.types[key] = kind
 	}

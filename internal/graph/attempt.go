@@ -2,7 +2,6 @@ package graph
 
 import (
 	"context"
-	"sync/atomic"
 
 	"github.com/spillway-streams/spillway/handlers"
 	"github.com/spillway-streams/spillway/record"
@@ -30,13 +29,13 @@ type Attempt struct {
 	Reached bool
 
 	// Arrivals has a counter for each node, by its Index.
-	Arrivals []atomic.Int64
+	Arrivals []int64
 	// OnEnter, if set, is told of each Enter. It is how processortest injects faults.
 	OnEnter func(*Attempt)
 }
 
 // Arrive counts a record that has reached the node.
-func (a *Attempt) Arrive(node *Node) { a.Arrivals[node.Index].Add(1) }
+func (a *Attempt) Arrive(node *Node) { a.Arrivals[node.Index]++ }
 
 // Enter notes that the attempt is about to run user code.
 func (a *Attempt) Enter(node *Node, stage handlers.Stage, part handlers.Part, destination string) {

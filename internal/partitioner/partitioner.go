@@ -3,8 +3,8 @@ package partitioner
 
 import "encoding/binary"
 
-// Murmur2 returns the partition, out of count, that Java's default partitioner gives key.
-func Murmur2(key []byte, count int32) int32 {
+// Hash is Java's murmur2 of key, without its sign. Modulo the number of partitions, it is the key's partition.
+func Hash(key []byte) int32 {
 	const seed, mix = 0x9747b28c, 0x5bd1e995
 	hash := seed ^ uint32(len(key))
 	for ; len(key) >= 4; key = key[4:] {
@@ -18,13 +18,13 @@ func Murmur2(key []byte, count int32) int32 {
 	}
 	hash = (hash ^ hash>>13) * mix
 	hash ^= hash >> 15
-	return int32(hash&0x7fffffff) % count
+	return int32(hash & 0x7fffffff)
 }
 
-// ForLetter is Murmur2, except that a null key follows the partition that its record came from.
+// ForLetter returns a letter's partition. A null key follows the partition that its record came from.
 func ForLetter(key []byte, source, count int32) int32 {
 	if key == nil {
 		return max(source, 0) % count
 	}
-	return Murmur2(key, count)
+	return Hash(key) % count
 }

@@ -48,18 +48,22 @@ type Labels struct {
 	Type      string
 }
 
-// Cell counts the records of one partition and message type.
-type Cell struct {
-	Labels
-	Consumed, Returned atomic.Int64
-	Ended              [Outcomes]atomic.Int64
-}
-
-// Counts is a reading of a Cell, in which Consumed is the sum of the rest.
+// Counts counts the records of one partition and message type.
 type Counts struct {
 	Labels
-	Consumed, Returned, Pending int64
-	Ended                       [Outcomes]int64
+	Consumed, Returned int64
+	Ended              [Outcomes]int64
+	// Changed is for whoever adds counts, to note that they are to be published.
+	Changed bool
+}
+
+// Pending returns how many of the records are neither ended nor returned.
+func (c *Counts) Pending() int64 {
+	pending := c.Consumed - c.Returned
+	for _, ended := range c.Ended {
+		pending -= ended
+	}
+	return pending
 }
 
 // Failure is what failed attempts are counted by.
@@ -89,18 +93,17 @@ type Stream struct {
 
 	mu                              sync.Mutex
 	types, destinations, errorTypes capped
-	cells                           map[Labels]*Cell
+	totals                          map[Labels]*Counts
 	failures                        map[Failure]int64
 	progress                        []Progress
-	nodes                           nodes
+	nodes                           []Node
 }
 
 // New returns figures that tell apart at most so many message types and destinations.
 func New(maxTypes, maxDestinations int) *Stream {
 	return &Stream{
 		types: capped{limit: maxTypes}, destinations: capped{limit: maxDestinations}, errorTypes: capped{limit: maxErrorTypes},
-		cells: map[Labels]*Cell{}, failures: map[Failure]int64{},
-		nodes: nodes{arrivals: map[port.Partition][]atomic.Int64{}, failures: map[int]int64{}},
+		totals: map[Labels]*Counts{}, failures: map[Failure]int64{},
 	}
 }
 
@@ -127,22 +130,18 @@ func (c *capped) label(text string) string {
 	return label
 }
 
-// Cell returns the counters for a partition and message type.
-func (s *Stream) Cell(partition port.Partition, messageType string) *Cell {
+// Labels returns what the records of a partition and message type are counted by.
+func (s *Stream) Labels(partition port.Partition, messageType string) Labels {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	labels := Labels{Partition: partition, Type: s.types.label(messageType)}
-	if s.cells[labels] == nil {
-		s.cells[labels] = &Cell{Labels: labels}
-	}
-	return s.cells[labels]
+	return Labels{Partition: partition, Type: s.types.label(messageType)}
 }
 
 // Fail counts an attempt that failed in the node of that index.
 func (s *Stream) Fail(f Failure, node int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.nodes.failures[node]++
+	s.node(node).Failures++
 	if f.Destination != Other {
 		f.Destination = s.destinations.label(f.Destination)
 	}
@@ -156,10 +155,24 @@ func (s *Stream) Fail(f Failure, node int) {
 	s.failures[f]++
 }
 
-// Publish replaces the progress of all partitions with a copy of progress.
-func (s *Stream) Publish(progress []Progress) {
+// Publish replaces the progress of all partitions with a copy of progress, and moves the counts of changed to the totals.
+func (s *Stream) Publish(progress []Progress, changed []*Counts) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	for _, counts := range changed {
+		total := s.totals[counts.Labels]
+		if total == nil {
+			total = &Counts{Labels: counts.Labels}
+			s.totals[counts.Labels] = total
+		}
+		total.Consumed += counts.Consumed
+		total.Returned += counts.Returned
+		for outcome, ended := range counts.Ended {
+			total.Ended[outcome] += ended
+		}
+		// Not the labels, which a job may be reading.
+		counts.Consumed, counts.Returned, counts.Ended, counts.Changed = 0, 0, [Outcomes]int64{}, false
+	}
 	clear(s.progress)
 	s.progress = append(s.progress[:0], progress...)
 }
@@ -182,22 +195,13 @@ func (s *Stream) Failures() map[Failure]int64 {
 	return maps.Clone(s.failures)
 }
 
-// Counts reads every cell.
+// Counts returns the totals, all as of one moment.
 func (s *Stream) Counts() []Counts {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	all := make([]Counts, 0, len(s.cells))
-	for _, cell := range s.cells {
-		counts := Counts{Labels: cell.Labels, Returned: cell.Returned.Load()}
-		counts.Pending = -counts.Returned
-		for outcome := range cell.Ended {
-			counts.Ended[outcome] = cell.Ended[outcome].Load()
-			counts.Pending -= counts.Ended[outcome]
-		}
-		// Read last, so that a record that passes meanwhile cannot make Pending negative.
-		counts.Consumed = cell.Consumed.Load()
-		counts.Pending += counts.Consumed
-		all = append(all, counts)
+	all := make([]Counts, 0, len(s.totals))
+	for _, total := range s.totals {
+		all = append(all, *total)
 	}
 	return all
 }

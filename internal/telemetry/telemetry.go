@@ -124,7 +124,7 @@ func (in *instruments) observeRecords(o metric.Observer, s *Source) {
 	for _, counts := range s.Tally.Counts() {
 		plain := s.ofRecord(counts.Labels)
 		o.ObserveInt64(in.consumed, counts.Consumed, s.ofRecord(counts.Labels, metrics.OperationKey.String("poll")))
-		o.ObserveInt64(in.pending, counts.Pending, plain)
+		o.ObserveInt64(in.pending, counts.Pending(), plain)
 		if counts.Returned > 0 {
 			o.ObserveInt64(in.returned, counts.Returned, plain)
 		}

@@ -61,7 +61,7 @@ func TestSeriesAndLogsStayBounded(t *testing.T) {
 	}
 	points := collect()
 	// The bound of docs/metrics.md.
-	if bound := 22 + 1000 + partitions*(4+8*52+30); len(points) > bound || points.Sum(metrics.Failures) != rounds*each || points.Sum(metrics.Records, metrics.TypeKey.String(metrics.Other)) != rounds*each-50 {
+	if bound := 20 + 1000 + partitions*(4+8*52+30); len(points) > bound || points.Sum(metrics.Failures) != rounds*each || points.Sum(metrics.Records, metrics.TypeKey.String(metrics.Other)) != rounds*each-50 {
 		t.Errorf("%d series count %d failures; the bound is %d", len(points), points.Sum(metrics.Failures), bound)
 	}
 	d.Advance(time.Minute)
