@@ -63,7 +63,7 @@ func TestNullKeysQueueBehindNothingAndEmptyKeysDo(t *testing.T) {
 }
 
 func TestAtTheByteLimitARetryBlocks(t *testing.T) {
-	d := drive(t, parking(handlers.Retry(time.Minute), 1500), nil) // room for two
+	d := drive(t, parking(handlers.Retry(time.Minute), 2000), nil) // room for two
 	mend := d.Inject(processortest.Fault{Stage: handlers.StageProcess, Err: errBad, When: func(r record.Record) bool { return r.Value[1] == '!' }})
 	d.Send(keyed("A!", "B1", "A2", "B2", "C!", "B3")...)
 	expect(t, d, processor.Running, "B1 B2")
