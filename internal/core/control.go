@@ -32,6 +32,7 @@ func (c *Core) Resume() {
 	for q := range c.queues() {
 		q.due = time.Time{}
 	}
+	c.letters.due = time.Time{}
 }
 
 // Unhalt has each halted partition try its record again, and reports whether there was any.

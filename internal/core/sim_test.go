@@ -128,9 +128,10 @@ func (w *world) run() {
 	w.start()
 	storm := 200 + w.rand.IntN(3000)
 	for step := 0; !w.done() && w.broken == ""; step++ {
-		if step == storm {
+		switch step {
+		case storm:
 			w.stormy, w.troubled = false, false
-		} else if step == storm+200_000 {
+		case storm + 200_000:
 			w.failf("the stream is stuck: %+v", w.tally.Progress())
 		}
 		w.act()
