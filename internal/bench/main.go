@@ -163,7 +163,10 @@ func (r *report) parking(ctx context.Context, a *arena) error {
 	ratio := spreadOf(rounds, func(pair [2]result) float64 { return pair[0].Elapsed.Seconds() / pair[1].Elapsed.Seconds() })
 	r.target(ratio.median >= 0.5, "%v of the normal throughput; target at least 0.5", ratio)
 	heap := spreadOf(rounds, func(pair [2]result) float64 { return pair[1].Heap }).high
+	// What the stream has without parked records is under its other limit, BufferBytes.
+	extra := spreadOf(rounds, func(pair [2]result) float64 { return pair[1].Heap - pair[0].Heap }).high
 	resident := spreadOf(rounds, func(pair [2]result) float64 { return pair[1].Resident }).high
-	r.target(heap <= parkingLimit, "%.0f MB of live heap (%.0f MB resident at the peak); the limit is %.0f", heap/1e6, resident/1e6, parkingLimit/1e6)
+	r.target(extra <= parkingLimit, "%.0f MB more live heap than with none parked (%.0f MB in all, %.0f MB resident at the peak); the limit is %.0f",
+		extra/1e6, heap/1e6, resident/1e6, parkingLimit/1e6)
 	return nil
 }

@@ -17,7 +17,11 @@ type arena struct {
 }
 
 type slab struct {
-	entries [64]entry
+	entries [64]struct {
+		// first is the room for the entry's outputs, while there is only one.
+		first [1]output
+		entry
+	}
 	// free has a bit for each entry.
 	free   uint64
 	isOpen bool
@@ -33,15 +37,15 @@ func (a *arena) take() *entry {
 	if s.free &^= 1 << slot; s.free == 0 {
 		s.isOpen, a.open[0], a.open = false, nil, a.open[1:]
 	}
-	e := &s.entries[slot]
-	e.slab, e.slot = s, uint8(slot)
+	e := &s.entries[slot].entry
+	e.slab, e.slot, e.outputs = s, uint8(slot), s.entries[slot].first[:0]
 	return e
 }
 
 // give takes back an entry to which nothing points any more.
 func (a *arena) give(e *entry) {
 	s, slot := e.slab, e.slot
-	*e = entry{}
+	clear(s.entries[slot : slot+1])
 	s.free |= 1 << slot
 	if !s.isOpen && s.era == a.era && bits.OnesCount64(s.free) >= len(s.entries)*3/4 {
 		s.isOpen, a.open = true, append(a.open, s)

@@ -92,8 +92,8 @@ func (j *attempts) runEntry(a *graph.Attempt, e *entry) (done, goOn bool) {
 		e.outcome = tally.Processed
 		j.task.outage = outage{}
 	}
-	if count := len(a.Outputs); count <= len(e.first) {
-		e.outputs = e.first[:count]
+	if count := len(a.Outputs); count <= cap(e.outputs) {
+		e.outputs = e.outputs[:count]
 	} else {
 		e.outputs = make([]output, count)
 	}

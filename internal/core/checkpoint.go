@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/spillway-streams/spillway/internal/envelope"
@@ -11,9 +12,11 @@ import (
 // Checkpoint is progress that is safe to commit, all or nothing.
 type Checkpoint struct {
 	port.Commit
+	// More is set if it had no room for all, and the next should follow at once.
+	More  bool
 	tasks []*task
 	// versions has the parked entries that it brings up to date.
-	versions map[*entry]int
+	versions map[*entry]int32
 }
 
 // Checkpoint returns the progress that is not known to be committed, or nil if there is none.
@@ -21,16 +24,18 @@ type Checkpoint struct {
 //
 // Checkpoints must be committed in the order in which they were made. One that fails is dropped.
 func (c *Core) Checkpoint(all bool) *Checkpoint {
-	cp := &Checkpoint{Commit: port.Commit{Offsets: map[port.Partition]int64{}}, versions: map[*entry]int{}}
+	cp := &Checkpoint{Commit: port.Commit{Offsets: map[port.Partition]int64{}}, versions: map[*entry]int32{}}
 	for _, t := range c.tasks {
-		safe, before := t.safe(), len(cp.Parked)
-		if safe < 0 {
+		offset, before := t.safe(), len(cp.Parked)
+		if offset < 0 {
 			continue
 		}
-		c.addParked(cp, t, safe)
+		if len(t.lot.changed)+len(t.lot.obsolete) > 0 {
+			offset = c.addParked(cp, t, offset)
+		}
 		// Even an unchanged offset goes with envelopes: it is what fences a member that has lost the partition.
-		if all || safe != t.committed || len(cp.Parked) > before {
-			cp.Offsets[t.partition] = safe
+		if all || offset != t.committed || len(cp.Parked) > before {
+			cp.Offsets[t.partition] = offset
 			cp.tasks = append(cp.tasks, t)
 		}
 	}
@@ -40,7 +45,9 @@ func (c *Core) Checkpoint(all bool) *Checkpoint {
 	return cp
 }
 
-func (c *Core) addParked(cp *Checkpoint, t *task, safe int64) {
+// addParked adds the task's envelopes and tombstones, and returns the offset that goes with them.
+// It copies only so much, since the copies are outside every limit on memory.
+func (c *Core) addParked(cp *Checkpoint, t *task, offset int64) int64 {
 	add := func(key, value []byte) {
 		cp.Parked = append(cp.Parked, record.Record{Partition: t.partition.Number, Key: key, Value: value, Timestamp: c.now})
 	}
@@ -48,34 +55,70 @@ func (c *Core) addParked(cp *Checkpoint, t *task, safe int64) {
 		add(key, nil)
 	}
 	t.lot.changed = slices.DeleteFunc(t.lot.changed, func(e *entry) bool { return e.parked.retired && !e.parked.stored })
+	var fresh, outdated []*entry
 	for _, e := range t.lot.changed {
-		p := e.parked
 		switch {
-		case p.retired:
-			add(envelope.Key(p.topicID, e.offset), nil)
-		case p.stored || e.offset < safe:
+		case e.parked.retired:
+			// All of them, or a key's newer record could go while its older one stays.
+			add(envelope.Key(e.parked.topicID, e.offset), nil)
+			cp.versions[e] = e.parked.version
+		case e.parked.durable:
+			outdated = append(outdated, e)
+		case e.offset < offset:
 			// Only below the commit. One above it would be restored ahead of older records of its key.
-			stored := envelope.Envelope{TopicID: p.topicID, Record: e.source, TraceParent: p.traceParent}
-			if e.trouble != nil {
-				stored.Attempts, stored.FirstFailure, stored.Due = e.trouble.attempts, e.trouble.first, e.trouble.due
-			}
-			add(envelope.Key(p.topicID, e.offset), envelope.Encode(&stored))
-			p.stored = true // Even a commit that seems to fail may have happened.
-		default:
-			continue
+			fresh = append(fresh, e)
 		}
-		cp.versions[e] = p.version
 	}
+
+	room := max(c.cfg.BufferBytes/4/len(c.tasks), 1)
+	store := func(e *entry) {
+		add(envelope.Key(e.parked.topicID, e.offset), e.envelope())
+		room -= e.size
+		e.parked.stored = true // Even a commit that seems to fail may have happened.
+		cp.versions[e] = e.parked.version
+	}
+	slices.SortFunc(fresh, func(a, b *entry) int { return cmp.Compare(a.offset, b.offset) })
+	for _, e := range fresh {
+		if room <= 0 && e.offset >= t.offered {
+			offset, cp.More = e.offset, true
+			break
+		}
+		store(e)
+	}
+	t.offered = offset
+	// These only bring attempts and due times up to date, so they can wait their turn.
+	for _, e := range outdated {
+		if room <= 0 {
+			cp.More = cp.More || t.draining
+			break
+		}
+		store(e)
+	}
+	return offset
+}
+
+func (e *entry) envelope() []byte {
+	stored := envelope.Envelope{TopicID: e.parked.topicID, Record: e.source, TraceParent: e.parked.traceParent}
+	if e.trouble != nil {
+		stored.Attempts, stored.FirstFailure, stored.Due = e.trouble.attempts, e.trouble.first, e.trouble.due
+	}
+	return envelope.Encode(&stored)
 }
 
 // Committed notes that a checkpoint is durable.
 func (c *Core) Committed(cp *Checkpoint) {
 	for _, t := range cp.tasks {
 		t.committed, t.lot.obsolete = cp.Offsets[t.partition], nil
+		var again []*entry
 		t.lot.changed = slices.DeleteFunc(t.lot.changed, func(e *entry) bool {
 			version, written := cp.versions[e]
-			e.parked.listed = !written || version != e.parked.version
-			return !e.parked.listed
+			if written {
+				if e.parked.durable, e.parked.listed = true, version != e.parked.version; e.parked.listed {
+					again = append(again, e)
+				}
+			}
+			return written
 		})
+		t.lot.changed = append(t.lot.changed, again...)
 	}
 }

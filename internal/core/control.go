@@ -2,7 +2,6 @@ package core
 
 import (
 	"cmp"
-	"container/heap"
 	"errors"
 	"fmt"
 	"slices"
@@ -114,7 +113,7 @@ func (c *Core) skip(e *entry, last *handlers.Failure) {
 		t.job.cancel()
 	}
 	t.resumeAt, e.trouble.due = time.Time{}, time.Time{}
-	heap.Init(&t.lot.ready)
+	t.lot.ready.reorder()
 }
 
 // markIfSkipped marks the entry if an operator has skipped its record.

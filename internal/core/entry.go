@@ -23,9 +23,6 @@ func footprint(r *record.Record) int { return r.Size() + headerOverhead*r.Header
 // entry is a source record that has no outcome yet. The fields that an acknowledgement needs are
 // together, so that they share cache lines.
 type entry struct {
-	// first is the room for outputs while there is only one.
-	first [1]output
-
 	task       *task
 	prev, next *entry
 	// arrival orders the entries of a task.

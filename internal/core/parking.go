@@ -45,31 +45,12 @@ type parked struct {
 	traceParent string
 	// concluded is set once it has its outcome, and retired once it has left its line too.
 	concluded, retired bool
-	// stored is set once an envelope may be in the topic. version counts changes since it was parked.
-	stored, listed bool
-	version        int
+	// stored is set once an envelope may be in the topic, and durable once one surely is.
+	stored, durable bool
+	listed          bool // in lot.changed
+	// version counts its changes.
+	version int32
 }
-
-type lineHeap []*line
-
-func (h lineHeap) Len() int      { return len(h) }
-func (h lineHeap) Swap(i, j int) { h[i], h[j] = h[j], h[i] }
-func (h *lineHeap) Push(l any)   { *h = append(*h, l.(*line)) }
-
-func (h lineHeap) Less(i, j int) bool {
-	a, b := h[i].first(), h[j].first()
-	return cmp.Or(a.trouble.dueAt().Compare(b.trouble.dueAt()), cmp.Compare(a.arrival, b.arrival)) < 0
-}
-
-func (h *lineHeap) Pop() any {
-	last := len(*h) - 1
-	l := (*h)[last]
-	(*h)[last], *h = nil, (*h)[:last]
-	return l
-}
-
-// first returns the entry to attempt next.
-func (l *line) first() *entry { return l.entries[l.released] }
 
 func parkedSize(e *entry) int { return e.size + parkedOverhead }
 
@@ -144,7 +125,7 @@ func (c *Core) joinLine(e *entry, topicID string) {
 // takeParked adds to the job up to limit parked entries whose time has come.
 func (c *Core) takeParked(j *attempts, limit int) {
 	ready := &j.task.lot.ready
-	for len(*ready) > 0 && len(j.entries) < limit && c.reached((*ready)[0].first().trouble.dueAt()) {
+	for len(*ready) > 0 && len(j.entries) < limit && c.reached((*ready)[0].due) {
 		l := heap.Pop(ready).(*line)
 		l.inHeap, l.inJob = false, true
 		j.lines = append(j.lines, l)
@@ -204,6 +185,6 @@ func (c *Core) restore(t *task, envelopes []envelope.Envelope) {
 			e.trouble.due = c.now
 		}
 		c.joinLine(e, stored.TopicID)
-		e.parked.stored = true
+		e.parked.stored, e.parked.durable = true, true
 	}
 }

@@ -31,6 +31,8 @@ type task struct {
 	lot              lot
 	// position is the offset after all that was received, and -1 until that is known.
 	position, committed, end int64
+	// offered is the highest offset that has been in a checkpoint with envelopes.
+	offered int64
 
 	// inBytes is charged for entries from next on, and outBytes for outputs and letters.
 	inBytes, outBytes int

@@ -19,18 +19,21 @@ const renewInterval = time.Hour
 func (x *session) commitRegularly() {
 	ticker := time.NewTicker(x.stream.app.options.CommitInterval)
 	defer ticker.Stop()
-	var renewed time.Time
-	for {
-		select {
-		case <-ticker.C:
-		case <-x.ctx.Done():
-			return
+	// The first is soon, so that an app that never runs for an hour renews too.
+	renewed := time.Now().Add(time.Minute - renewInterval)
+	for more := false; x.ctx.Err() == nil; {
+		if !more {
+			select {
+			case <-ticker.C:
+			case <-x.ctx.Done():
+				return
+			}
 		}
 		renew := x.layout.redrive.Name != "" && time.Since(renewed) > renewInterval
 		// Not x.ctx: a commit that is cut off might land after the session's last one.
 		ctx, cancel := context.WithTimeout(x.held, requestTimeout)
-		made, err := x.commit(ctx, renew)
-		if made && err == nil && renew {
+		var err error
+		if more, err = x.commit(ctx, renew); err == nil && renew {
 			renewed = time.Now()
 		}
 		if x.ctx.Err() == nil {
@@ -40,8 +43,8 @@ func (x *session) commitRegularly() {
 	}
 }
 
-// commit commits whatever is new, and reports whether there was anything.
-func (x *session) commit(ctx context.Context, renew bool) (made bool, err error) {
+// commit commits whatever is new, and reports whether it had no room for all.
+func (x *session) commit(ctx context.Context, renew bool) (more bool, err error) {
 	select {
 	case x.committing <- struct{}{}:
 		defer func() { <-x.committing }()
@@ -62,13 +65,13 @@ func (x *session) commit(ctx context.Context, renew bool) (made bool, err error)
 	figures := x.stream.Plan.Core.Tally
 	if err := x.client.Commit(ctx, checkpoint.Commit); err != nil {
 		if figures.CommitFailures.Add(1); errors.Is(ctx.Err(), context.Canceled) {
-			return true, handlers.Outage(errinfo.Plain(fmt.Errorf("committing offsets: %w", port.ErrRebalancing)))
+			return false, handlers.Outage(errinfo.Plain(fmt.Errorf("committing offsets: %w", port.ErrRebalancing)))
 		}
-		return true, err
+		return false, err
 	}
 	figures.Commits.Add(1)
 	x.with(func() { x.core.Committed(checkpoint) })
-	return true, nil
+	return checkpoint.More, nil
 }
 
 // handover is the giving up of partitions.
@@ -118,7 +121,10 @@ func (x *session) commitLast(ctx context.Context, deadline time.Time) error {
 	ctx, cancel = context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	for tries := 1; ; tries++ {
-		_, err := x.commit(ctx, false)
+		more, err := x.commit(ctx, false)
+		for more {
+			more, err = x.commit(ctx, false)
+		}
 		if handlers.ClassOf(err) != handlers.ClassOutage || tries == 6 {
 			return err
 		}

@@ -215,7 +215,9 @@ func (s *stream) finish() {
 	for busy := true; busy; {
 		busy, _ = s.carryOut()
 	}
-	s.commit()
+	for more := true; more; {
+		more = s.commit()
+	}
 	failure := s.core.Failure()
 	if s.discard(); failure != nil {
 		s.fail(failure)
