@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"sync/atomic"
 	"testing"
@@ -198,4 +199,39 @@ func TestARedrivenLetterReachesOnlyItsGroupAsTheOriginal(t *testing.T) {
 		t.Errorf("the callback saw %+v", last)
 	}
 	expectValues(t, c.Read(in), "fine", "flaky")
+}
+
+// lingering is a dead-letter sink whose Close waits to be let go.
+type lingering struct {
+	handlers.Sink
+	handlers.Writer
+	closing, free chan struct{}
+}
+
+func (l lingering) Open(ctx context.Context, env handlers.Env) (_ handlers.Writer, err error) {
+	l.Writer, err = l.Sink.Open(ctx, env)
+	return l, err
+}
+
+func (l lingering) Close() error {
+	select {
+	case l.closing <- struct{}{}:
+		<-l.free
+	case <-l.free:
+	}
+	return nil
+}
+
+func TestSkipWorksWhileTheFailedStreamIsStillClosing(t *testing.T) {
+	t.Parallel()
+	c := kafkatest.Start(t)
+	in, out := c.Topic("in", 1), c.Topic("out", 1)
+	c.Write(records(in, 0, "bad", "1")...)
+	sink := lingering{Sink: deadletter.File(filepath.Join(t.TempDir(), "letters")), closing: make(chan struct{}), free: make(chan struct{})}
+	app := start(t, c, pipe(t, in, out, nil), processor.Config{Policy: handlers.Policy{DeadLetters: sink}})
+	<-sink.closing
+	must(t, app.Skip("main", 0, 0))
+	close(sink.free)
+	expectValues(t, c.Await(out, 1), "1")
+	app.stopCleanly()
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/spillway-streams/spillway/handlers"
+	"github.com/spillway-streams/spillway/internal/devbroker"
 	"github.com/spillway-streams/spillway/internal/kafkatest"
 	"github.com/spillway-streams/spillway/metrics"
 	"github.com/spillway-streams/spillway/processor"
@@ -300,4 +301,27 @@ func TestAStuckPartitionLeavesRoomForTheOthers(t *testing.T) {
 	if stuck := app.main().Partitions[0]; stuck.Pending > 300 || stuck.Lag != 1001 || !errors.Is(stuck.Cause, errBad) {
 		t.Errorf("the stuck partition is %+v", stuck)
 	}
+}
+
+func TestAStuckPartitionWhoseFetchFillsTheBufferGivesRecordsBack(t *testing.T) {
+	t.Parallel()
+	c := kafkatest.Start(t)
+	in, out, down := c.Topic("in", 2), c.Topic("out", 1), set()
+	input := numbers(5000)
+	// One batch, which is several times the buffer once it is parsed.
+	must(t, devbroker.Write(t.Context(), []kgo.Opt{kgo.SeedBrokers(c.Brokers...), kgo.ProducerLinger(time.Second)}, records(in, 0, input...)...))
+	app := start(t, c, pipe(t, in, out, failWhile(down, "0")), processor.Config{BufferBytes: 1 << 20, OnFail: processor.HaltPartition})
+	app.await("main", processor.Waiting)
+	for i := range 3 {
+		c.Write(records(in, 1, "other")...)
+		c.Await(out, i+1)
+	}
+	if returned := app.metrics().Sum(metrics.Returned); returned == 0 {
+		t.Error("no records were given back")
+	}
+
+	down.Store(false)
+	must(t, app.Restart("main"))
+	c.AwaitCommit(groupOf(c), in, 0, 5000)
+	expectValues(t, c.Read(out)[3:], input...)
 }

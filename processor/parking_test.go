@@ -10,9 +10,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/kmsg"
-
 	"github.com/spillway-streams/spillway/handlers"
 	"github.com/spillway-streams/spillway/internal/kafkatest"
 	"github.com/spillway-streams/spillway/metrics"
@@ -117,24 +114,13 @@ func TestAFencedMembersEnvelopeNeverAppears(t *testing.T) {
 	t.Parallel()
 	c := kafkatest.Start(t)
 	in, out := c.Topic("in", 1), c.Topic("out", 1)
-	// With so rare a heartbeat, the member does not learn that it has been removed.
 	zombie := start(t, c, pipe(t, in, out, failWhile(set(), "A1")), processor.Config{
 		Policy:       handlers.Policy{Inner: handlers.Retry(time.Hour), Parking: &handlers.Parking{}},
-		FranzOptions: []kgo.Opt{kgo.HeartbeatInterval(3 * time.Minute), kgo.SessionTimeout(4 * time.Minute), kgo.RebalanceTimeout(4 * time.Minute)},
+		FranzOptions: rareHeartbeat,
 	})
 	c.Write(keyed(in, "A0")...)
 	c.AwaitCommit(groupOf(c), in, 0, 1)
-	eventually(t, "the member knows of its commit", func() bool { return zombie.main().Partitions[0].Committed == 1 })
-	client, err := kgo.NewClient(kgo.SeedBrokers(c.Brokers...))
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer client.Close()
-	remove := kmsg.NewPtrLeaveGroupRequest()
-	remove.Group, remove.Members = groupOf(c), []kmsg.LeaveGroupRequestMember{{MemberID: members(t, c)[0].MemberID}}
-	if _, err := remove.RequestWith(t.Context(), client); err != nil {
-		t.Fatal(err)
-	}
+	expel(t, c, zombie, 1)
 
 	c.Write(keyed(in, "A1")...)
 	eventually(t, "its commit has been refused", func() bool { return zombie.metrics().Sum(metrics.CommitFailures) >= 2 })
@@ -196,4 +182,14 @@ func TestAnUnreadableEnvelopeFailsTheStream(t *testing.T) {
 	if f, ok := errors.AsType[*handlers.Failure](err); !ok || !strings.Contains(f.Error(), parked+"[0]@0: not a parked record of version 1") {
 		t.Errorf("Run returned %v", err)
 	}
+}
+
+func TestParkingWorksWithTheLargestSizeLimit(t *testing.T) {
+	t.Parallel()
+	c := kafkatest.Start(t)
+	in, out := c.Topic("in", 1, "max.message.bytes=104857600"), c.Topic("out", 1)
+	c.Write(keyed(in, "bad", "fine")...)
+	start(t, c, pipe(t, in, out, nil), processor.Config{Policy: parkingQuickly})
+	c.AwaitCommit(groupOf(c), in, 0, 2)
+	eventually(t, "the envelope is stored", func() bool { return len(storedEnvelopes(c)) == 1 })
 }

@@ -269,3 +269,31 @@ func TestADeniedWriteFailsTheStreamWithoutAHandler(t *testing.T) {
 	}
 	expectValues(t, c.Read(groupOf(c)+".dlq"))
 }
+
+// unhurried is a sink that takes a while over each record.
+type unhurried struct{}
+
+func (u unhurried) Open(context.Context, topology.SinkEnv) (topology.SinkWriter[string, string], error) {
+	return u, nil
+}
+
+func (unhurried) Add(context.Context, textRecord, topology.Position) error {
+	<-time.After(30 * time.Millisecond)
+	return nil
+}
+
+func (unhurried) Flush(context.Context) error { return nil }
+func (unhurried) Close() error                { return nil }
+
+func TestASlowSinkIsNoOutage(t *testing.T) {
+	t.Parallel()
+	c := kafkatest.Embedded(t)
+	in := c.Topic("in", 1)
+	c.Write(records(in, 0, numbers(220)...)...) // more than six seconds of calls
+	app := start(t, c, build(t, func(b *topology.Builder) {
+		checked(b, "main", in, nil).ToSink("slow", unhurried{}, topology.SinkOptions{})
+	}),
+		processor.Config{Policy: handlers.Policy{OutageLimit: time.Second}})
+	eventually(t, "it has finished or failed", func() bool { return c.Committed(groupOf(c), in, 0) == 220 || app.main().State == processor.Failed })
+	app.stopCleanly()
+}

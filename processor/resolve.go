@@ -80,7 +80,7 @@ func (c *Config) plan(stream *graph.Stream, logger *slog.Logger) runner.Plan {
 		Core: core.Config{
 			Graph: stream, Env: env, Policy: policy, HaltPartition: mode == HaltPartition,
 			TypeHeader: cmp.Or(c.TypeHeader, "message-type"), TypeOf: c.MessageType, BufferBytes: client.BufferBytes,
-			Skips: map[record.Origin]*handlers.Failure{},
+			Skips: map[record.Origin]*handlers.Failure{}, Tolerance: core.NewTolerance(policy.Tolerance),
 			Tally: tally.New(cmp.Or(c.Metrics.MaxTypes, 50), cmp.Or(c.Metrics.MaxDestinations, 50)), Now: time.Now,
 			Tracer: tracing.New(c.TracerProvider, env),
 		},

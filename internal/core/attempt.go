@@ -39,9 +39,10 @@ type attempts struct {
 	// blocked has the keys of records that are parked as of this job.
 	blocked map[string]bool
 
-	// reserved and lines are the core's notes of what it lent.
-	reserved int
-	lines    []*line
+	// These are the core's notes of what it lent.
+	lastArrival uint64
+	reserved    int
+	lines       []*line
 }
 
 func (j *attempts) run() {

@@ -24,7 +24,7 @@ func (c *Core) Pause() {
 // Resume ends a pause, whether an operator's or one for tolerance, and cuts short any wait for an outage.
 func (c *Core) Resume() {
 	c.paused, c.probe = false, nil
-	c.judge.tolerance.reset()
+	c.judge.tolerance.Reset()
 	for _, t := range c.tasks {
 		t.resumeAt = time.Time{}
 	}

@@ -44,6 +44,8 @@ type Config struct {
 	// Skips are the records to dead-letter unseen, each with its last failure if that is known.
 	// The core adds and removes entries, and the map outlives it.
 	Skips map[record.Origin]*handlers.Failure
+	// Tolerance applies Policy.Tolerance.
+	Tolerance *Tolerance
 
 	Tally *tally.Stream
 	// Tracer is nil if there is none.
@@ -67,6 +69,8 @@ type Effects struct {
 	Lookups []string
 	// Resume and then Pause are applied to fetching.
 	Resume, Pause []port.Partition
+	// Rewind says to call Rewinds.
+	Rewind bool
 	// Fetch says whether there is room for more records.
 	Fetch bool
 	// Events are for observers and logs.
@@ -116,8 +120,12 @@ type Core struct {
 	fullSince time.Time
 	// parkedBytes includes the room that running jobs may use.
 	parkedBytes int
-	// probe is the one record that may be in progress while tolerance is exceeded.
-	probe *entry
+	// probe is the one record that may be in progress while tolerance is exceeded. After
+	// probeUntil it gives way, so that one long retry cannot keep the stream paused.
+	probe      *entry
+	probeUntil time.Time
+	// probeTurn is the task that is asked first, so that probes come from each in turn.
+	probeTurn int
 
 	paused   bool
 	failure  *handlers.Failure
@@ -179,8 +187,8 @@ func (c *Core) Step() Effects {
 		c.stepSink(s)
 	}
 	c.holdTasks()
-	for _, t := range c.tasks {
-		c.stepTask(t)
+	for i, first := 0, c.probeTurn; i < len(c.tasks); i++ {
+		c.stepTask(c.tasks[(first+i)%len(c.tasks)])
 	}
 	c.stepFlow()
 	c.tidy()

@@ -1,10 +1,18 @@
 package core
 
-import "time"
+import (
+	"slices"
+	"time"
+
+	"github.com/spillway-streams/spillway/internal/port"
+)
 
 // slowAfter is how long a partition may keep the buffer full before the others fetch without it.
 // Pausing throws away what the client has fetched ahead, so a stream that is merely busy is not paused.
 const slowAfter = 100 * time.Millisecond
+
+// starvedAfter is how long paused partitions may leave the others no room, before they give records back.
+const starvedAfter = time.Second
 
 // outputBudget is the bytes of outputs and letters that one task may have outstanding.
 func (c *Core) outputBudget() int { return max(c.cfg.BufferBytes/2/len(c.tasks), 1) }
@@ -63,7 +71,47 @@ func (c *Core) stepFlow() {
 			c.effects.Pause = append(c.effects.Pause, t.partition)
 		}
 	}
+	waiting := func(t *task) bool { return !t.fetchPaused && t.bytes() == 0 }
+	if !c.hasRoom() && slices.ContainsFunc(c.tasks, waiting) && c.reached(c.fullSince.Add(starvedAfter)) {
+		for _, t := range c.tasks {
+			c.giveBack(t, share)
+		}
+	}
 	if c.effects.Fetch = c.hasRoom(); c.effects.Fetch {
 		c.fullSince = time.Time{}
 	}
+}
+
+// giveBack forgets the last records of a paused task, down to its share, to be fetched again.
+// One fetch of well compressed records can be larger than the whole buffer.
+func (c *Core) giveBack(t *task, share int) {
+	if !t.fetchPaused || t.draining || t.next == nil || t.inBytes <= share {
+		return
+	}
+	keep := t.next.arrival
+	if j := t.job; j != nil {
+		keep = max(keep, j.lastArrival)
+	}
+	// Nothing from before a parked record, or that one would be fetched twice.
+	for keep = max(keep, t.lot.lastArrival); t.inBytes > share && t.tail.arrival > keep; {
+		e := t.tail
+		t.position, t.rewinding, c.effects.Rewind = e.offset, true, true
+		t.inBytes -= e.size
+		t.pending--
+		c.count(e.cell).Returned++
+		t.unlink(e)
+		c.arena.give(e)
+	}
+}
+
+// Rewinds returns where partitions must be fetched from. No records may be received between this
+// call and the client's being moved there.
+func (c *Core) Rewinds() map[port.Partition]int64 {
+	offsets := map[port.Partition]int64{}
+	for _, t := range c.tasks {
+		if t.rewinding {
+			offsets[t.partition], t.rewinding = t.position, false
+		}
+	}
+	return offsets
 }

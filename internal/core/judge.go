@@ -26,7 +26,7 @@ type verdict struct {
 type judge struct {
 	root      context.Context
 	policy    *handlers.Policy
-	tolerance *tolerance
+	tolerance *Tolerance
 	// turn is held during a handler's call. Unlike a mutex, the wait for it can be cancelled.
 	turn chan struct{}
 
@@ -36,7 +36,7 @@ type judge struct {
 
 func newJudge(root context.Context, cfg *Config) *judge {
 	return &judge{
-		root: root, policy: &cfg.Policy, tolerance: newTolerance(cfg.Policy.Tolerance),
+		root: root, policy: &cfg.Policy, tolerance: cfg.Tolerance,
 		turn: make(chan struct{}, 1), rand: rand.New(rand.NewPCG(cfg.Seed, 1)),
 	}
 }

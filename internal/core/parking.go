@@ -19,6 +19,8 @@ type lot struct {
 	// ready has the lines with an entry to attempt, the soonest first.
 	ready lineHeap
 	count int
+	// lastArrival is the newest entry that has ever been parked.
+	lastArrival uint64
 
 	// changed has the entries whose envelope or tombstone is not known to be committed.
 	changed []*entry
@@ -117,7 +119,7 @@ func (c *Core) joinLine(e *entry, topicID string) {
 	}
 	own.entries = append(own.entries, e)
 	e.parked = &parked{line: own, topicID: topicID, traceParent: e.traceParent()}
-	l.count++
+	l.count, l.lastArrival = l.count+1, max(l.lastArrival, e.arrival)
 	c.parkedBytes += parkedSize(e)
 	l.schedule(own)
 }

@@ -2,6 +2,7 @@ package core
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/spillway-streams/spillway/handlers"
@@ -29,23 +30,27 @@ func (c *Core) stepTask(t *task) {
 	}
 	limit, probing := maxJobEntries, false
 	if cause, reopens := c.judge.tolerance.state(); cause != nil {
-		if !c.reached(reopens) || (c.probe != nil && c.probe != t.next) {
+		if !c.reached(reopens) || (c.probe != nil && c.probe != t.next && !c.reached(c.probeUntil)) {
 			return
 		}
 		limit, probing = 1, true
 	}
 
 	j := &attempts{nodes: len(c.nodes), cfg: &c.cfg, judge: c.judge, task: t, budget: budget}
-	if !probing || c.probe == nil {
-		c.takeParked(j, max(limit/2, 1))
-	}
+	// Parked records go first, but not as probes: they have failed before, and may never succeed.
+	c.takeParked(j, limit/2)
 	bytes := c.takeFresh(j, limit)
+	if probing && len(j.entries) == 0 {
+		c.takeParked(j, 1)
+	}
 	if len(j.entries) == 0 {
 		return
 	}
-	if probing {
-		c.probe = j.entries[0]
-	} else if c.canPark(t) {
+	if probing && c.probe != j.entries[0] {
+		c.probe, c.probeUntil = j.entries[0], c.now.Add(c.cfg.Policy.Tolerance.CoolDown)
+		c.probeTurn = slices.Index(c.tasks, t) + 1
+	}
+	if c.canPark(t) {
 		// The job parks records without asking, so their room is taken now, and the rest given back later.
 		j.room = max(min(bytes+parkedOverhead*len(j.entries), c.cfg.Policy.Parking.MaxBytes-c.parkedBytes), 0)
 		j.reserved = j.room
@@ -74,7 +79,7 @@ func (c *Core) takeFresh(j *attempts, limit int) (bytes int) {
 		switch {
 		case !t.lot.blocks(e):
 			j.entries = append(j.entries, e)
-			bytes += e.size
+			bytes, j.lastArrival = bytes+e.size, e.arrival
 		case c.canPark(t) && fits(&c.cfg, e, c.cfg.Policy.Parking.MaxBytes-c.parkedBytes):
 			c.park(e)
 			c.wake(c.now) // Its line may only be waiting for acknowledgements.
@@ -121,10 +126,6 @@ func (j *attempts) finish(c *Core) {
 		line.inJob = false
 		t.lot.schedule(line)
 	}
-	// A probe that is parked and has failed again gives way to the next record.
-	if p := c.probe; p != nil && p.task == t && p.parked != nil && !p.released {
-		c.probe = nil
-	}
 }
 
 func (c *Core) applyVerdict(e *entry, v *verdict) {
@@ -144,6 +145,10 @@ func (c *Core) applyVerdict(e *entry, v *verdict) {
 		}
 		if v.parks {
 			e.endSpans("parked")
+		}
+		if v.parks && c.probe == e {
+			c.probe = nil
+			c.judge.tolerance.coolDown(c.now)
 		}
 	case action == handlers.ActionContinue:
 		e.outcome = tally.Skipped

@@ -27,6 +27,9 @@ func TestSimulation(t *testing.T) {
 	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
 		newWorld(t, seed).run()
 	}
+	if *seeds >= 600 && rewinds == 0 {
+		t.Error("no partition ever had to give records back")
+	}
 }
 
 func TestSimulationRepeats(t *testing.T) {
@@ -39,6 +42,9 @@ func TestSimulationRepeats(t *testing.T) {
 		}
 	}
 }
+
+// rewinds shows that the simulation reaches that path.
+var rewinds int
 
 type world struct {
 	t    *testing.T
@@ -105,6 +111,7 @@ func newWorld(t *testing.T, seed uint64) *world {
 		ParkingPartitions: 2, ParkingLimit: 1 << 20, Skips: map[record.Origin]*handlers.Failure{},
 		Tally: w.tally, Now: func() time.Time { return w.now }, Seed: seed,
 	}
+	w.cfg.Tolerance = core.NewTolerance(w.cfg.Policy.Tolerance)
 	return w
 }
 
@@ -249,8 +256,9 @@ func (w *world) fetch(partition port.Partition) {
 		batch.Records = append(batch.Records, s.Clone())
 	}
 	w.positions[partition.Number] = batch.Next
-	w.delivered += int64(len(batch.Records))
-	w.core.Receive(batch)
+	if w.core.Receive(batch) {
+		w.delivered += int64(len(batch.Records))
+	}
 }
 
 func (w *world) checkpoint() {
@@ -332,6 +340,14 @@ func (w *world) step() {
 	}
 	for _, topic := range w.effects.Lookups {
 		w.pending = append(w.pending, &operation{answer: func() { w.core.Resolved(w.lookUp(topic)) }})
+	}
+	if w.effects.Rewind {
+		w.pending = append(w.pending, &operation{answer: func() {
+			for partition, offset := range w.core.Rewinds() {
+				w.positions[partition.Number] = offset
+				rewinds++
+			}
+		}})
 	}
 	for _, partition := range w.effects.Resume {
 		delete(w.fetchPaused, partition.Number)

@@ -71,7 +71,7 @@ func (c *Core) stepSink(s *sinkLane) {
 	if whole && !s.closing && c.batchIsDue(s) {
 		s.closing, s.lastLetter = true, c.letters.serial
 	}
-	call := &sinkCall{ctx: c.life, lane: s, reset: s.spoiled, err: errExited}
+	call := &sinkCall{ctx: c.life, now: c.cfg.Now, lane: s, reset: s.spoiled, err: errExited}
 	switch {
 	case s.closing && c.letters.storedThrough(s.lastLetter):
 		call.flush = true
@@ -139,6 +139,7 @@ func (c *Core) describeSink(s *sinkLane, err error) *handlers.Failure {
 // sinkCall is the job that adds outputs to a writer, or flushes it.
 type sinkCall struct {
 	ctx          context.Context
+	now          func() time.Time
 	lane         *sinkLane
 	reset, flush bool
 	outputs      []*output
@@ -156,7 +157,9 @@ func (j *sinkCall) run() {
 		if j.opened = true; j.flush {
 			return w.Flush(j.ctx)
 		}
-		for _, o := range j.outputs {
+		// A job is watched as one call, so a long run of slow but healthy calls is cut short.
+		for deadline := j.now().Add(stallAfter / 10); j.added == 0 || (j.added < len(j.outputs) && j.now().Before(deadline)); {
+			o := j.outputs[j.added]
 			e := o.entry
 			at := record.Origin{Topic: e.task.partition.Topic, Partition: e.task.partition.Number, Offset: e.offset}
 			if err := w.Add(j.ctx, o.Item, graph.Position{Origin: at, TopicID: e.topicID()}); err != nil {

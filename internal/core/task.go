@@ -55,6 +55,8 @@ type task struct {
 	halt    *handlers.Failure
 
 	fetchPaused bool
+	// rewinding is set while the client is ahead of position. What it delivers is ignored.
+	rewinding bool
 	// draining is set once the task is to be given up. It sits out no wait that ends after patience.
 	draining bool
 	patience time.Time
@@ -93,11 +95,12 @@ func (c *Core) Assign(a Assignment) {
 	c.restore(t, a.Parked)
 }
 
-// Receive takes fetched records. It keeps their bytes, but not the slice.
-func (c *Core) Receive(b port.Batch) {
+// Receive takes fetched records. It keeps their bytes, but not the slice. It ignores those of a
+// partition that it is giving up or rewinding, and reports whether it took them.
+func (c *Core) Receive(b port.Batch) bool {
 	t := c.byName[b.Partition]
-	if t == nil || t.draining {
-		return
+	if t == nil || t.draining || t.rewinding {
+		return false
 	}
 	c.now = c.cfg.Now()
 	for i := range b.Records {
@@ -111,6 +114,7 @@ func (c *Core) Receive(b port.Batch) {
 		t.link(e)
 	}
 	t.position, t.end = b.Next, b.End
+	return true
 }
 
 // Ends tells the core where a partition ends, which no fetch does while it is paused.

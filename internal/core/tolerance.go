@@ -9,8 +9,9 @@ import (
 	"github.com/spillway-streams/spillway/internal/errinfo"
 )
 
-// tolerance counts a stream's skips and letters. A nil one allows everything.
-type tolerance struct {
+// Tolerance counts a stream's skips and letters. It outlives a core, or a stream that restarts
+// itself would be allowed as many again each time. A nil one allows everything.
+type Tolerance struct {
 	rule handlers.Tolerance
 
 	mu sync.Mutex
@@ -21,15 +22,16 @@ type tolerance struct {
 	reopens time.Time
 }
 
-func newTolerance(rule *handlers.Tolerance) *tolerance {
+// NewTolerance returns nil if the rule sets no cap.
+func NewTolerance(rule *handlers.Tolerance) *Tolerance {
 	if rule == nil || rule.Max < 0 {
 		return nil
 	}
-	return &tolerance{rule: *rule}
+	return &Tolerance{rule: *rule}
 }
 
 // review counts a verdict to skip or dead-letter, or changes it if it would be one too many.
-func (t *tolerance) review(v *verdict) {
+func (t *Tolerance) review(v *verdict) {
 	if t == nil {
 		return
 	}
@@ -62,13 +64,21 @@ func (t *tolerance) review(v *verdict) {
 }
 
 // succeeded ends a pause. A success during the cool-down does not: that record was started before it.
-func (t *tolerance) succeeded(now time.Time) {
+func (t *Tolerance) succeeded(now time.Time) {
 	if cause, reopens := t.state(); cause != nil && !now.Before(reopens) {
-		t.reset()
+		t.Reset()
 	}
 }
 
-func (t *tolerance) reset() {
+// coolDown starts a cool-down anew, if the stream is paused.
+func (t *Tolerance) coolDown(now time.Time) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.reopens = now.Add(t.rule.CoolDown)
+}
+
+// Reset ends a pause, and starts the count again.
+func (t *Tolerance) Reset() {
 	if t == nil {
 		return
 	}
@@ -77,7 +87,7 @@ func (t *tolerance) reset() {
 	t.cause, t.recent = nil, nil
 }
 
-func (t *tolerance) state() (cause *handlers.Failure, reopens time.Time) {
+func (t *Tolerance) state() (cause *handlers.Failure, reopens time.Time) {
 	if t == nil {
 		return nil, time.Time{}
 	}

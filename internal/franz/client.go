@@ -5,6 +5,7 @@ package franz
 import (
 	"context"
 	"crypto/tls"
+	"fmt"
 	"net"
 	"slices"
 	"sync"
@@ -15,6 +16,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/sasl"
 
+	"github.com/spillway-streams/spillway/handlers"
+	"github.com/spillway-streams/spillway/internal/errinfo"
 	"github.com/spillway-streams/spillway/internal/port"
 )
 
@@ -50,8 +53,10 @@ type client struct {
 
 	subscription port.Subscription
 	consumer     *kgo.Client
-	lent         lending
-	parking      parkingProducer
+	// holder is the member id under which the partitions were assigned, if any are.
+	holder  atomic.Pointer[string]
+	lent    lending
+	parking parkingProducer
 }
 
 // Dial returns a client that has not connected yet.
@@ -70,7 +75,11 @@ func Dial(cfg Config) (port.Client, error) {
 
 // open makes a franz-go client. The user's options override defaults, and required overrides those.
 func (c *client) open(ctx context.Context, defaults, required []kgo.Opt) (*kgo.Client, error) {
-	return kgo.NewClient(slices.Concat(c.cfg.common(), defaults, c.cfg.Options, required, []kgo.Opt{kgo.WithContext(ctx), kgo.WithHooks(dialHook{c})})...)
+	opened, err := kgo.NewClient(slices.Concat(c.cfg.common(), defaults, c.cfg.Options, required, []kgo.Opt{kgo.WithContext(ctx), kgo.WithHooks(dialHook{c})})...)
+	if err != nil {
+		return nil, handlers.Fatal(errinfo.Plain(fmt.Errorf("the Kafka client's settings are invalid: %w", err)))
+	}
+	return opened, nil
 }
 
 func (cfg *Config) common() []kgo.Opt {

@@ -45,3 +45,14 @@ func flattened(grouped map[string][]int32) []port.Partition {
 	}
 	return partitions
 }
+
+func epochOffsets(offsets map[port.Partition]int64) map[string]map[int32]kgo.EpochOffset {
+	grouped := map[string]map[int32]kgo.EpochOffset{}
+	for p, offset := range offsets {
+		if grouped[p.Topic] == nil {
+			grouped[p.Topic] = map[int32]kgo.EpochOffset{}
+		}
+		grouped[p.Topic][p.Number] = kgo.EpochOffset{Epoch: -1, Offset: offset}
+	}
+	return grouped
+}

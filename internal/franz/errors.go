@@ -17,8 +17,8 @@ import (
 
 // explain gives a client's error its class and cause. doing says what was being done.
 func (c *client) explain(err error, doing string) error {
-	if err == nil {
-		return nil
+	if err == nil || handlers.ClassOf(err) != handlers.ClassUnknown || errors.Is(err, port.ErrStale) {
+		return err // It has been explained.
 	}
 	if dial := c.lastDial.Load(); dial != nil && errors.Is(err, context.DeadlineExceeded) {
 		err = *dial

@@ -2,6 +2,8 @@ package franz
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -10,6 +12,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/spillway-streams/spillway/handlers"
+	"github.com/spillway-streams/spillway/internal/errinfo"
 	"github.com/spillway-streams/spillway/internal/port"
 )
 
@@ -35,9 +39,21 @@ func (c *client) Join(subscription port.Subscription, member port.Member) (err e
 		kgo.KeepControlRecords(), // so that the commit passes a transaction marker at the end
 		kgo.ConsumeStartOffset(kgo.NewOffset().AtStart()),
 		kgo.ConsumeResetOffset(kgo.NoResetOffset()),
-		kgo.OnPartitionsAssigned(func(context.Context, *kgo.Client, map[string][]int32) { member.Joined() }),
-		kgo.OnPartitionsRevoked(func(_ context.Context, _ *kgo.Client, lost map[string][]int32) { member.Revoked(flattened(lost)) }),
-		kgo.OnPartitionsLost(func(_ context.Context, _ *kgo.Client, lost map[string][]int32) { member.Lost(flattened(lost)) }),
+		kgo.OnPartitionsAssigned(func(_ context.Context, consumer *kgo.Client, _ map[string][]int32) {
+			if id, _ := consumer.GroupMetadata(); c.stillHolder(id, member) {
+				c.holder.Store(&id)
+				member.Joined()
+			}
+		}),
+		kgo.OnPartitionsRevoked(func(_ context.Context, consumer *kgo.Client, lost map[string][]int32) {
+			if id, _ := consumer.GroupMetadata(); c.stillHolder(id, member) {
+				member.Revoked(flattened(lost))
+			}
+		}),
+		kgo.OnPartitionsLost(func(_ context.Context, _ *kgo.Client, lost map[string][]int32) {
+			member.Lost(flattened(lost))
+			c.holder.Store(nil)
+		}),
 		kgo.AdjustFetchOffsetsFn(func(ctx context.Context, offsets offsets) (offsets, error) { return adjust(ctx, offsets, member) }),
 	}
 	if subscription.Follower != "" {
@@ -53,6 +69,36 @@ func (c *client) Join(subscription port.Subscription, member port.Member) (err e
 	}
 	c.consumer, err = c.open(c.ctx, c.fetching(), required)
 	return err
+}
+
+var errExpelled = errinfo.Plain(fmt.Errorf("%w: the group removed this member", port.ErrStale))
+
+// checkHolder returns an error if id is not the one that the partitions were assigned to. When a
+// commit shows that it was expelled, franz-go joins under a new id and reads on as if nothing had
+// happened, though another member may have had the partitions meanwhile.
+func (c *client) checkHolder(id string) error {
+	if holder := c.holder.Load(); holder != nil && *holder != id {
+		return errExpelled
+	}
+	return nil
+}
+
+func (c *client) stillHolder(id string, member port.Member) bool {
+	err := c.checkHolder(id)
+	if err != nil {
+		member.Failed(err)
+	}
+	return err == nil
+}
+
+// checkSource returns an error if the source has been recreated. An offset that is committed by the
+// topic's name would make the group skip the new topic's first records.
+func (c *client) checkSource(ctx context.Context) error {
+	source := c.Topics(ctx, c.subscription.Topic)[0]
+	if errors.Is(source.Err, handlers.ErrUnknownTopic) || (source.Err == nil && source.ID != c.subscription.TopicID) {
+		return errinfo.Plain(fmt.Errorf("%w: %s", port.ErrRecreated, source.Name))
+	}
+	return source.Err
 }
 
 type offsets = map[string]map[int32]kgo.Offset
@@ -111,15 +157,13 @@ func (c *client) Commit(ctx context.Context, commit port.Commit) error {
 	if len(commit.Parked) > 0 {
 		return c.explain(c.commitParked(ctx, commit), "committing offsets with parked records")
 	}
-	wanted := map[string]map[int32]kgo.EpochOffset{}
-	for p, offset := range commit.Offsets {
-		if wanted[p.Topic] == nil {
-			wanted[p.Topic] = map[int32]kgo.EpochOffset{}
-		}
-		wanted[p.Topic][p.Number] = kgo.EpochOffset{Epoch: -1, Offset: offset}
+	// Only the newest brokers take a commit by topic id.
+	if err := c.checkSource(ctx); err != nil {
+		return err
 	}
+	ctx = kgo.PreCommitFnContext(ctx, func(request *kmsg.OffsetCommitRequest) error { return c.checkHolder(request.MemberID) })
 	var failed error
-	c.consumer.CommitOffsetsSync(ctx, wanted, func(_ *kgo.Client, _ *kmsg.OffsetCommitRequest, response *kmsg.OffsetCommitResponse, err error) {
+	c.consumer.CommitOffsetsSync(ctx, epochOffsets(commit.Offsets), func(_ *kgo.Client, _ *kmsg.OffsetCommitRequest, response *kmsg.OffsetCommitResponse, err error) {
 		if failed = err; err != nil {
 			return
 		}

@@ -47,7 +47,7 @@ func (c *client) openParking() (err error) {
 	versions := kversion.Stable()
 	versions.SetMaxKeyVersion(kmsg.TxnOffsetCommit.Int16(), 4) // the last to name topics and need AddOffsetsToTxn
 	p.client, err = c.open(c.ctx, []kgo.Opt{kgo.TransactionTimeout(transactionTimeout)},
-		append(producing(int32(c.subscription.ParkingLimit)), kgo.TransactionalID(p.id), kgo.MaxVersions(versions)))
+		append(producing(int32(min(c.subscription.ParkingLimit, int(c.maxRequest())))), kgo.TransactionalID(p.id), kgo.MaxVersions(versions)))
 	return err
 }
 
@@ -84,6 +84,9 @@ func (c *client) commitParked(ctx context.Context, commit port.Commit) error {
 func (c *client) transact(ctx context.Context, producer *kgo.Client, commit port.Commit, member string, generation int32) error {
 	if member == "" || generation < 0 {
 		return kerr.UnknownMemberID // The broker would take the offsets unchecked.
+	}
+	if err := c.checkHolder(member); err != nil {
+		return err
 	}
 	if err := producer.BeginTransaction(); err != nil {
 		return err
@@ -134,6 +137,10 @@ func (c *client) transact(ctx context.Context, producer *kgo.Client, commit port
 				return err
 			}
 		}
+	}
+	// Last, since a deletion from here on takes the pending offsets with it.
+	if err := c.checkSource(ctx); err != nil {
+		return err
 	}
 	return producer.EndTransaction(ctx, kgo.TryCommit)
 }

@@ -52,10 +52,16 @@ func (c *client) Poll(ctx context.Context, deliver func([]port.Batch)) error {
 	}
 	clear(lent.records)
 	lent.records, lent.batches = lent.records[:0], lent.batches[:0]
-	if ctx.Err() != nil {
-		return ctx.Err()
-	}
 	return gravest
+}
+
+func (c *client) Rewind(where func() map[port.Partition]int64) {
+	// A poll whose context has ended takes no records, but holds off rebalances like any other.
+	ended, cancel := context.WithCancel(context.Background())
+	cancel()
+	c.consumer.PollFetches(ended)
+	defer c.consumer.AllowRebalance()
+	c.consumer.SetOffsets(epochOffsets(where()))
 }
 
 // gravity ranks the errors of one poll, so that the one that needs the most action is returned.
@@ -63,7 +69,7 @@ func gravity(err error) int {
 	switch {
 	case handlers.ClassOf(err) == handlers.ClassFatal:
 		return 3
-	case errors.Is(err, port.ErrRecreated):
+	case errors.Is(err, port.ErrStale):
 		return 2
 	case errors.Is(err, port.ErrRejoin):
 		return 1
@@ -72,7 +78,7 @@ func gravity(err error) int {
 }
 
 func (c *client) explainFetch(topic string, partition int32, err error) error {
-	if err == nil {
+	if err == nil || (topic == "" && errors.Is(err, context.Canceled)) {
 		return nil
 	}
 	if group, ok := errors.AsType[*kgo.ErrGroupSession](err); ok {

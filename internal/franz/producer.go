@@ -50,6 +50,11 @@ func producing(maxBatch int32) []kgo.Opt {
 	}
 }
 
+func (c *client) maxRequest() int32 {
+	size, _ := c.requests.OptValue(kgo.BrokerMaxWriteBytes).(int32)
+	return size
+}
+
 func (c *client) acquire() (*producer, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -60,8 +65,7 @@ func (c *client) acquire() (*producer, error) {
 		p := &producer{}
 		ctx, cancel := context.WithCancel(c.ctx)
 		// The core bounds each window, and only the broker knows a topic's limit.
-		maxBatch, _ := c.requests.OptValue(kgo.BrokerMaxWriteBytes).(int32)
-		opened, err := c.open(ctx, nil, append(producing(maxBatch), kgo.WithHooks(p)))
+		opened, err := c.open(ctx, nil, append(producing(c.maxRequest()), kgo.WithHooks(p)))
 		if err != nil {
 			cancel()
 			return nil, err

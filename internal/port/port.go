@@ -6,6 +6,7 @@ package port
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/spillway-streams/spillway/handlers"
 	"github.com/spillway-streams/spillway/internal/errinfo"
@@ -13,9 +14,11 @@ import (
 )
 
 var (
-	// ErrRecreated means that the source is no longer the topic that was being read. The stream
-	// commits nothing more, and joins again.
-	ErrRecreated = errinfo.Sentinel("topic_recreated", "the topic was deleted or recreated")
+	// ErrStale means that the stream's offsets are not its own to commit any more: its source was
+	// recreated, or the group went on without it. It commits nothing, and joins again.
+	ErrStale = errinfo.Sentinel("stale", "the stream's position is out of date")
+	// ErrRecreated is the first kind of ErrStale, after which offsets name other records.
+	ErrRecreated = fmt.Errorf("%w: the topic was deleted or recreated", ErrStale)
 	// ErrRejoin means that the client cannot go on as it is. The stream commits, and joins again.
 	ErrRejoin = errinfo.Sentinel("rejoin", "the stream must rejoin its group")
 	// ErrTruncated means that the broker has lost records that were read. Reading goes on from its new end.
@@ -65,7 +68,7 @@ type Commit struct {
 
 // Subscription says what a member reads.
 type Subscription struct {
-	Group, Topic string
+	Group, Topic, TopicID string
 	// Follower is a second topic, if any. Its partition n, for n below FollowerPartitions, is read
 	// by whoever is assigned partition n of Topic.
 	Follower           string
@@ -85,6 +88,8 @@ type Member interface {
 	// Revoked is called while a commit for the partitions is still possible, and Lost when it is not.
 	Revoked(partitions []Partition)
 	Lost(partitions []Partition)
+	// Failed is given an ErrStale if the client finds itself a new member that still holds partitions.
+	Failed(err error)
 }
 
 // Admin asks about topics and groups.
@@ -115,8 +120,11 @@ type Producer interface {
 type Consumer interface {
 	Join(subscription Subscription, member Member) error
 	// Poll waits for records, and lends them to deliver. No rebalance begins until deliver returns.
-	// After an error that is neither fatal, ErrRecreated nor ErrRejoin, polling can go on.
+	// After an error that is neither fatal, ErrStale nor ErrRejoin, polling can go on.
 	Poll(ctx context.Context, deliver func([]Batch)) error
+	// Rewind holds off rebalances, asks where, and makes the next records of those partitions start
+	// there. It is not called during a Poll.
+	Rewind(where func() map[Partition]int64)
 	Pause(partitions []Partition)
 	Resume(partitions []Partition)
 	Commit(ctx context.Context, commit Commit) error

@@ -1,9 +1,9 @@
 package runner
 
 import (
-	"errors"
 	"fmt"
 
+	"github.com/spillway-streams/spillway/handlers"
 	"github.com/spillway-streams/spillway/internal/core"
 )
 
@@ -24,22 +24,16 @@ func (s *Stream) SetPaused(paused bool) {
 
 // Restart has halted partitions try again. If there are none, it starts the stream anew from its last commit.
 func (s *Stream) Restart() error {
-	s.mu.Lock()
-	if x := s.session; x != nil {
-		defer s.mu.Unlock()
+	return s.command(func(x *session) error {
 		if !x.core.Unhalt() {
+			s.Plan.Core.Tolerance.Reset()
 			x.end(ending{})
 		}
-		x.poke()
 		return nil
-	}
-	s.mu.Unlock()
-	return s.startAgain()
-}
-
-func (s *Stream) startAgain() error {
-	signal(s.restart)
-	return s.app.revive(s)
+	}, func(*handlers.Failure) error {
+		s.Plan.Core.Tolerance.Reset()
+		return nil
+	})
 }
 
 // Skip dead-letters a record that is failing, and has the stream go on.
@@ -47,21 +41,42 @@ func (s *Stream) Skip(partition int32, offset int64) error {
 	if err := s.CanSkip(); err != nil {
 		return err
 	}
+	return s.command(
+		func(x *session) error { return x.core.Skip(partition, offset) },
+		func(f *handlers.Failure) error { return core.SkipFailed(s.Plan.Core.Skips, f, partition, offset) })
+}
+
+// command calls live if a session is running. Otherwise, if one is ending or none has begun, it
+// calls stopped with the failure, if any, and then has the stream start again.
+func (s *Stream) command(live func(*session) error, stopped func(*handlers.Failure) error) error {
 	s.mu.Lock()
-	if x := s.session; x != nil {
+	x, failure := s.session, s.failure
+	if x != nil && x.ctx.Err() == nil {
 		defer s.mu.Unlock()
 		defer x.poke()
-		if x.ending != nil {
-			return errors.New("the stream is stopping; try again once its state has changed")
-		}
-		return x.core.Skip(partition, offset)
+		return live(x)
+	} else if x != nil {
+		failure = x.core.Failure()
 	}
-	err := core.SkipFailed(s.Plan.Core.Skips, s.failure, partition, offset)
+	err := stopped(failure)
+	if err == nil {
+		signal(s.restart)
+	}
 	s.mu.Unlock()
 	if err != nil {
 		return err
 	}
-	return s.startAgain()
+	return s.app.revive(s)
+}
+
+// restartGranted forgets a request to restart, and reports whether there was one. The caller holds mu.
+func (s *Stream) restartGranted() bool {
+	select {
+	case <-s.restart:
+		return true
+	default:
+		return false
+	}
 }
 
 // CanSkip says why the stream can skip nothing, if that is so.

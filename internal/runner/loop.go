@@ -57,7 +57,10 @@ func (x *session) step() (effects core.Effects, state State, cause *handlers.Fai
 	if f := x.core.Failure(); f != nil {
 		x.end(ending{failure: f})
 	}
-	if x.mayFetch = effects.Fetch; x.mayFetch {
+	if effects.Rewind && x.stopPoll != nil {
+		x.stopPoll()
+	}
+	if x.mayFetch, x.mustRewind = effects.Fetch, x.mustRewind || effects.Rewind; x.mayFetch || x.mustRewind {
 		signal(x.fetch)
 	}
 	if x.ctx.Err() == nil {
@@ -118,25 +121,39 @@ func (x *session) poll() {
 		case <-x.ctx.Done():
 			return
 		}
-		x.stream.mu.Lock()
-		mayFetch := x.mayFetch
-		x.stream.mu.Unlock()
-		if !mayFetch {
-			continue // The signal is from before the last delivery.
-		}
-		err := x.client.Poll(x.ctx, func(batches []port.Batch) {
-			x.with(func() {
-				x.mayFetch = false
-				for _, batch := range batches {
-					x.core.Receive(batch)
-				}
-			})
-		})
-		if err != nil && x.ctx.Err() == nil {
-			x.trouble(joining, err)
-		}
-		x.poke()
+		x.pollOnce()
 	}
+}
+
+func (x *session) pollOnce() {
+	ctx, cancel := context.WithCancel(x.ctx)
+	defer cancel()
+	x.stream.mu.Lock()
+	mayFetch, mustRewind := x.mayFetch, x.mustRewind
+	x.mustRewind, x.stopPoll = false, cancel
+	x.stream.mu.Unlock()
+	if mustRewind {
+		x.client.Rewind(func() (offsets map[port.Partition]int64) {
+			x.with(func() { offsets = x.core.Rewinds() })
+			return offsets
+		})
+		return
+	}
+	if !mayFetch {
+		return // The signal is from before the last delivery.
+	}
+	err := x.client.Poll(ctx, func(batches []port.Batch) {
+		x.with(func() {
+			x.mayFetch = false
+			for _, batch := range batches {
+				x.core.Receive(batch)
+			}
+		})
+	})
+	if err != nil && x.ctx.Err() == nil {
+		x.trouble(joining, err)
+	}
+	x.poke()
 }
 
 // watch notices what no fetch shows: lag on paused partitions, a cluster that has gone away, and

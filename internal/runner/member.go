@@ -2,6 +2,7 @@ package runner
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -60,6 +61,9 @@ func (x *session) Lost(partitions []port.Partition) {
 	x.settleCommits()
 }
 
+// Failed implements port.Member.
+func (x *session) Failed(err error) { x.trouble(joining, err) }
+
 // settleCommits cancels the commit in progress, if any, and waits for it to end.
 func (x *session) settleCommits() {
 	x.with(func() {
@@ -88,8 +92,11 @@ func (x *session) Starting(rebalance context.Context, committed map[port.Partiti
 	})
 	waiting(nil)
 	if err != nil {
+		if !errors.Is(err, port.ErrRejoin) {
+			err = handlers.Fatal(err)
+		}
 		if ctx.Err() == nil {
-			x.trouble(restoring, handlers.Fatal(err))
+			x.trouble(restoring, err)
 		}
 		return nil, rebalance.Err()
 	}
@@ -107,6 +114,9 @@ func (x *session) Starting(rebalance context.Context, committed map[port.Partiti
 func (x *session) locate(ctx context.Context, committed map[port.Partition]int64) ([]core.Assignment, error) {
 	listing, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
+	if err := x.checkParkingTopic(listing); err != nil {
+		return nil, err
+	}
 	spans, spanErr := x.client.Spans(listing, x.sources()...)
 	var assignments []core.Assignment
 	for partition, offset := range committed {
@@ -131,6 +141,18 @@ func (x *session) locate(ctx context.Context, committed map[port.Partition]int64
 		assignments = append(assignments, a)
 	}
 	return assignments, nil
+}
+
+// checkParkingTopic notices a parking topic, or partitions of it, that another member has used since
+// this session began, as in a rolling deploy that turns parking on.
+func (x *session) checkParkingTopic(ctx context.Context) error {
+	now := x.client.Topics(ctx, x.stream.parkingTopic())[0]
+	if now.Err == nil && now.Partitions > x.layout.parking.Partitions {
+		return errinfo.Plain(fmt.Errorf("%w: topic %s has new partitions", port.ErrRejoin, now.Name))
+	} else if handlers.ClassOf(now.Err) == handlers.ClassOutage {
+		return now.Err
+	}
+	return nil
 }
 
 func (x *session) position(partition port.Partition, committed int64, span port.Span) (int64, error) {

@@ -24,6 +24,8 @@ const (
 	ownTopicLimit = 8 << 20
 	// diagnosticRoom is what such a topic allows beyond the source's limit.
 	diagnosticRoom = 1 << 20
+	// maxEnvelope keeps a parked record within a request, which brokers and clients limit to 100 MiB.
+	maxEnvelope = 64 << 20
 )
 
 // layout is what the cluster says about the topics that a session reads.
@@ -87,11 +89,7 @@ func (s *Stream) survey(ctx context.Context, admin port.Admin) (l layout, err er
 	}
 	if l.parking.Name == "" {
 		// Parking may have been switched off with records still parked. Those must run all the same.
-		name := cfg.Env.Group + ".parked"
-		if cfg.Policy.Parking != nil {
-			name = cfg.Policy.Parking.Topic
-		}
-		if left := admin.Topics(ctx, name)[0]; left.Err == nil {
+		if left := admin.Topics(ctx, s.parkingTopic())[0]; left.Err == nil {
 			l.parking = left
 		} else if handlers.ClassOf(left.Err) == handlers.ClassOutage {
 			return l, left.Err
@@ -104,11 +102,20 @@ func (s *Stream) survey(ctx context.Context, admin port.Admin) (l layout, err er
 		if l.parkingLimit, err = sizeLimit(ctx, admin, l.parking.Name); err != nil {
 			return l, err
 		}
+		l.parkingLimit = min(l.parkingLimit, maxEnvelope)
 	}
 	if s.Plan.StartAtEnd {
 		err = admin.StartAtEnd(ctx, cfg.Env.Group, l.source.Name)
 	}
 	return l, err
+}
+
+// parkingTopic returns where the stream's parked records are, if it has any.
+func (s *Stream) parkingTopic() string {
+	if parking := s.Plan.Core.Policy.Parking; parking != nil {
+		return parking.Topic
+	}
+	return s.Plan.Core.Env.Group + ".parked"
 }
 
 // findUserTopics returns the source, or an error that names every topic that the user must create.

@@ -42,11 +42,13 @@ type session struct {
 	// handing is held by whoever is giving up partitions, and committing from a checkpoint to its result.
 	handing, committing chan struct{}
 
-	core     *core.Core
-	ending   *ending
-	closed   bool
-	joined   bool
-	mayFetch bool
+	core   *core.Core
+	ending *ending
+	closed bool
+	joined bool
+	// mayFetch and mustRewind are the core's last word to the poller, which stopPoll interrupts.
+	mayFetch, mustRewind bool
+	stopPoll             context.CancelFunc
 	// troubles has the outages that the core does not see, by activity.
 	troubles     [activities]*handlers.Failure
 	cancelCommit context.CancelFunc
@@ -63,10 +65,9 @@ const (
 )
 
 func (s *Stream) runSession(ctx context.Context) ending {
-	select {
-	case <-s.restart: // Whoever asked for one is getting it.
-	default:
-	}
+	s.mu.Lock()
+	s.restartGranted()
+	s.mu.Unlock()
 	s.Monitor.Set(Starting, nil)
 	client, err := s.Plan.Dial()
 	if err != nil {
@@ -130,7 +131,7 @@ func (x *session) open(ctx context.Context) error {
 		return err
 	}
 	return x.client.Join(port.Subscription{
-		Group: cfg.Env.Group, Topic: x.layout.source.Name,
+		Group: cfg.Env.Group, Topic: x.layout.source.Name, TopicID: x.layout.source.ID,
 		Follower: x.layout.redrive.Name, FollowerPartitions: x.layout.redrive.Partitions,
 		Parking: x.layout.parking.Name, ParkingLimit: x.layout.parkingLimit,
 	}, x)
@@ -139,6 +140,7 @@ func (x *session) open(ctx context.Context) error {
 func (x *session) run(app context.Context) ending {
 	s := x.stream
 	x.with(func() {
+		s.restartGranted()
 		if s.session, s.failure = x, nil; s.paused {
 			x.core.Pause()
 		}
@@ -253,11 +255,12 @@ func (x *session) trouble(during activity, err error) {
 	case f.Class == handlers.ClassFatal || f.Class == handlers.ClassBadRecord:
 		f.Class, f.Retriable, decision = handlers.ClassFatal, false, handlers.Fail()
 		change = func() { x.end(ending{failure: f}) }
-	case errors.Is(err, port.ErrRecreated) || errors.Is(err, port.ErrRejoin):
+	case errors.Is(err, port.ErrStale) || errors.Is(err, port.ErrRejoin):
 		f.Class = handlers.ClassFenced
 		change = func() {
-			if x.end(ending{rejoin: f}); errors.Is(err, port.ErrRecreated) {
-				x.ending.stale = true
+			x.end(ending{rejoin: f})
+			x.ending.stale = x.ending.stale || errors.Is(err, port.ErrStale)
+			if errors.Is(err, port.ErrRecreated) {
 				clear(x.stream.Plan.Core.Skips)
 			}
 		}

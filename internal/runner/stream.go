@@ -41,7 +41,7 @@ type Stream struct {
 	Plan    Plan
 	Monitor *Monitor
 	app     *App
-	// restart cuts short the wait between two sessions.
+	// restart holds an operator's request for a new session, until one begins.
 	restart chan struct{}
 	// ended holds the stream's result, and is nil while the stream is running.
 	ended atomic.Pointer[error]
@@ -82,44 +82,60 @@ func backoff(first, longest time.Duration, count int) time.Duration {
 
 // run runs sessions until the app stops or the stream fails for good, and reports which.
 func (s *Stream) run(ctx context.Context) (failed bool) {
-	var end ending
-	for early := 0; ctx.Err() == nil; {
+	for early := 1; ; early++ {
 		began := time.Now()
-		end = s.runSession(ctx)
+		end := s.runSession(ctx)
 		if time.Since(began) > 2*time.Minute {
-			early = 0
+			early = 1
 		}
-		early++
 		s.mu.Lock()
 		s.failure = end.failure
 		s.mu.Unlock()
-		if ctx.Err() != nil || (end.failure != nil && !s.Plan.RestartOnFail) {
-			break
+		if ctx.Err() == nil && (end.failure == nil || s.Plan.RestartOnFail) {
+			s.rest(ctx, end, early)
+			if ctx.Err() == nil {
+				continue // The next session does again whatever this one left unconfirmed.
+			}
 		}
-		var delay time.Duration
-		if end.failure != nil {
-			delay = RestartDelay(early)
-			s.Monitor.Set(Failed, end.failure)
-			s.app.flush(s.app.share(100 - stoppedBy))
-		} else if end.rejoin != nil {
-			delay = backoff(100*time.Millisecond, 30*time.Second, early)
-			s.Monitor.Set(Waiting, end.rejoin)
-		}
-		end.err = nil // The next session does again whatever this one left unconfirmed.
-		select {
-		case <-time.After(delay):
-		case <-s.restart:
-		case <-ctx.Done():
+		if s.conclude(ctx, end) {
+			return end.failure != nil
 		}
 	}
+}
 
+// rest waits between two sessions.
+func (s *Stream) rest(ctx context.Context, end ending, early int) {
+	var delay time.Duration
+	if end.failure != nil {
+		delay = RestartDelay(early)
+		s.Monitor.Set(Failed, end.failure)
+		s.app.flush(s.app.share(100 - stoppedBy))
+	} else if end.rejoin != nil {
+		delay = backoff(100*time.Millisecond, 30*time.Second, early)
+		s.Monitor.Set(Waiting, end.rejoin)
+	}
+	select {
+	case <-time.After(delay):
+	case <-s.restart:
+	case <-ctx.Done():
+	}
+}
+
+// conclude ends the stream, unless an operator asked for a restart while its session was ending.
+func (s *Stream) conclude(ctx context.Context, end ending) (ended bool) {
 	state, result := Stopped, end.err
 	if end.failure != nil {
 		state, result = Failed, errors.Join(end.failure, end.err)
 	}
-	// Ended before observers hear of it, so that they can restart it; but in one step with the state.
-	s.Monitor.setAfter(func() { s.ended.Store(&result) }, state, end.failure)
-	return end.failure != nil
+	// It ends before observers hear of it, so that they can restart it; but in one step with the state.
+	s.Monitor.setAfter(func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if ended = !s.restartGranted() || ctx.Err() != nil; ended {
+			s.ended.Store(&result)
+		}
+	}, state, end.failure)
+	return ended
 }
 
 // result returns the stream's part of Run's error. It takes no lock, which a stuck stream might hold.

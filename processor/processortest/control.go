@@ -34,6 +34,7 @@ func (d *Driver) Restart(stream string) {
 	}
 	if s := d.stream(stream); s.core == nil || !s.core.Unhalt() {
 		s.finish()
+		s.Plan.Core.Tolerance.Reset()
 		s.start()
 	}
 	d.settle()

@@ -138,6 +138,8 @@ func (d *Driver) Crash() {
 	d.t.Helper()
 	for _, s := range d.streams {
 		s.discard()
+		s.Plan.Core.Tolerance.Reset()
+		clear(s.Plan.Core.Skips)
 		s.start()
 	}
 	d.stopped = false

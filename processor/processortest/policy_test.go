@@ -241,3 +241,33 @@ func TestOnlyTheRedriveTopicHonoursLetterHeaders(t *testing.T) {
 		t.Errorf("the damaged letter became %+v", last)
 	}
 }
+
+func TestToleranceOutlastsAStreamsOwnRestarts(t *testing.T) {
+	config := tolerating(0)
+	config.OnFail = processor.RestartStream
+	d := drive(t, config, nil)
+	d.Inject(processortest.Fault{Stage: handlers.StageProcess, Err: handlers.BadRecord(errBad)})
+	d.Send(spread(100)...)
+	if d.Advance(10*time.Minute - 1); len(d.Letters()) != 20 {
+		t.Errorf("%d letters within the window", len(d.Letters()))
+	}
+	if d.Restart("in"); len(d.Letters()) != 40 {
+		t.Errorf("%d letters after an operator's restart", len(d.Letters()))
+	}
+}
+
+func TestAProbeThatKeepsRetryingGivesWay(t *testing.T) {
+	for _, parking := range []*handlers.Parking{nil, {}} {
+		config := tolerating(time.Minute)
+		config.Policy.Inner, config.Policy.Parking = handlers.Backoff{Within: 24 * time.Hour, Then: handlers.DeadLetter()}, parking
+		d := drive(t, config, nil)
+		mend := d.Inject(processortest.Fault{Stage: handlers.StageProcess, Err: handlers.BadRecord(errBad)})
+		d.Send(keyed(strings.Fields(strings.Repeat("A ", 21))...)...)
+		mend()
+		// The record that the pause holds now fails in a way that is retried all day.
+		d.Inject(processortest.Fault{Stage: handlers.StageProcess, Err: errBad, When: valueIs("A")})
+		d.Send(record.Record{Partition: 1, Value: []byte("fine")})
+		d.Advance(3 * time.Minute)
+		expect(t, d, processor.Running, "fine")
+	}
+}

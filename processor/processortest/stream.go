@@ -131,6 +131,9 @@ func (s *stream) carryOut() (busy, room bool) {
 	for _, partition := range effects.Pause {
 		s.fetchPaused[partition] = true
 	}
+	if effects.Rewind {
+		maps.Copy(s.positions, s.core.Rewinds())
+	}
 	for _, job := range effects.Jobs {
 		job.Run()
 		s.core.Finish(job)
