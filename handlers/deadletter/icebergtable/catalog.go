@@ -1,0 +1,234 @@
+package icebergtable
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"iter"
+	"maps"
+	"net/url"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/apache/iceberg-go"
+	"github.com/apache/iceberg-go/catalog"
+	_ "github.com/apache/iceberg-go/catalog/rest" // The type "rest".
+	sqlcatalog "github.com/apache/iceberg-go/catalog/sql"
+	_ "github.com/apache/iceberg-go/io/gocloud/s3" // Locations that start with s3://.
+	"github.com/apache/iceberg-go/table"
+	_ "modernc.org/sqlite" // The embedded catalog's driver.
+
+	"github.com/spillway-streams/spillway/internal/lake"
+)
+
+// Catalog is the part of iceberg-go's catalog.Catalog that Spillway uses. Each of that library's
+// catalogs is one, and so is a [Connection].
+type Catalog interface {
+	LoadTable(context.Context, table.Identifier) (*table.Table, error)
+	CommitTable(context.Context, table.Identifier, []table.Requirement, []table.Update) (table.Metadata, string, error)
+	CreateTable(context.Context, table.Identifier, *iceberg.Schema, ...catalog.CreateTableOpt) (*table.Table, error)
+	CreateNamespace(context.Context, table.Identifier, iceberg.Properties) error
+	ListTables(context.Context, table.Identifier) iter.Seq2[table.Identifier, error]
+}
+
+// CatalogConfig describes a catalog. Set either Dir or Type.
+type CatalogConfig struct {
+	// Dir is the directory of an embedded catalog: SQLite in Dir/catalog.db, and tables under
+	// Dir/warehouse. It is created if it is missing.
+	Dir string `json:"dir,omitempty" yaml:"dir"`
+	// Type is "rest", "sql", or another type whose iceberg-go package the program imports.
+	Type string `json:"type,omitempty" yaml:"type"`
+	// URI is a REST catalog's address, or a SQL catalog's data source name.
+	URI string `json:"uri,omitempty" yaml:"uri"`
+	// Name is the catalog's name. Readers of a SQL catalog must use the same. Empty means "spillway".
+	Name string `json:"name,omitempty" yaml:"name"`
+	// Warehouse is where new tables go, such as s3://bucket/path, or a REST catalog's name for that place.
+	Warehouse string `json:"warehouse,omitempty" yaml:"warehouse"`
+	// Properties are iceberg-go's, such as token, credential, sql.driver, s3.endpoint and s3.access-key-id.
+	Properties map[string]string `json:"properties,omitempty" yaml:"properties"`
+}
+
+// Connection is a catalog that connects when it is first used, and again if that failed.
+// So an app starts, and its other streams run, while the catalog is down. It is safe for concurrent use.
+type Connection struct {
+	name, dir  string
+	properties iceberg.Properties
+
+	// lock guards the fields below. It is a channel so that a wait for it can be cancelled.
+	lock    chan struct{}
+	opened  catalog.Catalog
+	release context.CancelFunc
+	closed  bool
+}
+
+// NewCatalog checks config, and does no I/O. Close the result once the app has stopped.
+func NewCatalog(config CatalogConfig) (*Connection, error) {
+	c := &Connection{name: cmp.Or(config.Name, "spillway"), properties: iceberg.Properties{}, lock: make(chan struct{}, 1)}
+	maps.Copy(c.properties, config.Properties)
+	for key, value := range map[string]string{"type": strings.ToLower(config.Type), "uri": config.URI, "warehouse": config.Warehouse} {
+		if value != "" {
+			c.properties[key] = value
+		}
+	}
+	if config.Dir != "" {
+		if err := c.embed(config.Dir); err != nil {
+			return nil, lake.Misconfigured(err)
+		}
+	}
+	if err := checkProperties(c.properties); err != nil {
+		return nil, lake.Misconfigured(err)
+	}
+	return c, nil
+}
+
+func (c *Connection) embed(dir string) (err error) {
+	if c.properties["type"] != "" || c.properties["uri"] != "" {
+		return errors.New("a catalog has either a dir, or a type and a uri")
+	}
+	if c.dir, err = filepath.Abs(dir); err != nil {
+		return err
+	}
+	base := &url.URL{Scheme: "file", Path: "/" + strings.TrimPrefix(filepath.ToSlash(c.dir), "/")}
+	if c.properties["warehouse"] == "" {
+		if base.EscapedPath() != base.Path {
+			return fmt.Errorf("other Iceberg readers could not open tables under %q; use a path with no spaces, accents, '#', '%%' or '?'", c.dir)
+		}
+		c.properties["warehouse"] = base.JoinPath("warehouse").String()
+	}
+	c.properties["type"], c.properties[sqlcatalog.DriverKey], c.properties[sqlcatalog.DialectKey] = "sql", "sqlite", "sqlite"
+	c.properties["uri"] = base.JoinPath("catalog.db").String() +
+		"?_pragma=busy_timeout(10000)&_pragma=journal_mode(WAL)&_pragma=synchronous(FULL)&_txlock=immediate"
+	return nil
+}
+
+// checkProperties never quotes the URI, which can hold a password.
+func checkProperties(p iceberg.Properties) error {
+	switch types := catalog.GetRegisteredCatalogs(); {
+	case p["type"] == "":
+		return errors.New("a catalog needs a dir or a type")
+	case !slices.Contains(types, p["type"]):
+		slices.Sort(types)
+		return fmt.Errorf("the catalog type %q is not one of %s; another type needs its iceberg-go package imported", p["type"], strings.Join(types, ", "))
+	case p["type"] == "rest":
+		if address, err := url.Parse(p["uri"]); err != nil || address.Host == "" || address.Scheme != "http" && address.Scheme != "https" {
+			return errors.New("a rest catalog needs a uri that starts with http:// or https://")
+		}
+	case p["type"] == "sql":
+		dialects := []string{"sqlite", "postgres", "mysql", "mssql", "oracle"}
+		if p["uri"] == "" || !slices.Contains(dialects, strings.ToLower(p[sqlcatalog.DialectKey])) {
+			return fmt.Errorf("a sql catalog needs a uri, and the property sql.dialect: one of %s", strings.Join(dialects, ", "))
+		}
+		if !slices.Contains(sql.Drivers(), p[sqlcatalog.DriverKey]) {
+			return fmt.Errorf("a sql catalog needs the property sql.driver: one of %s, or another that the program imports", strings.Join(sql.Drivers(), ", "))
+		}
+	}
+	if (p["s3.access-key-id"] == "") != (p["s3.secret-access-key"] == "") {
+		return errors.New("s3.access-key-id and s3.secret-access-key must be set together")
+	}
+	return nil
+}
+
+// Open returns the whole of iceberg-go's catalog, connecting if need be. The Connection still owns it.
+func (c *Connection) Open(ctx context.Context) (catalog.Catalog, error) {
+	select {
+	case c.lock <- struct{}{}:
+		defer func() { <-c.lock }()
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	if c.closed {
+		return nil, lake.Misconfigured(errors.New("the catalog was closed while in use"))
+	}
+	if c.opened != nil {
+		return c.opened, nil
+	}
+	if c.dir != "" {
+		if err := os.MkdirAll(c.dir, 0o750); errors.Is(err, syscall.ENOTDIR) {
+			return nil, lake.Misconfigured(err)
+		} else if err != nil {
+			return nil, lake.Trouble("creating the catalog's directory", err)
+		}
+	}
+	// A REST catalog keeps this context to renew its token, so it must outlive the call.
+	life, release := context.WithCancel(context.WithoutCancel(ctx))
+	stop := context.AfterFunc(ctx, release)
+	opened, err := catalog.Load(life, c.name, c.properties)
+	if !stop() && err == nil {
+		err = errors.Join(ctx.Err(), closeCatalog(opened))
+	}
+	if err != nil {
+		release()
+		return nil, lake.Trouble("connecting to the catalog", err)
+	}
+	c.opened, c.release = opened, release
+	return opened, nil
+}
+
+func closeCatalog(opened catalog.Catalog) error {
+	if closer, ok := opened.(catalog.Closer); ok {
+		return closer.Close()
+	}
+	return nil
+}
+
+// Close releases the catalog's connections.
+func (c *Connection) Close() error {
+	c.lock <- struct{}{}
+	defer func() { <-c.lock }()
+	opened := c.opened
+	if c.opened, c.closed = nil, true; opened == nil {
+		return nil
+	}
+	defer c.release()
+	return closeCatalog(opened)
+}
+
+// LoadTable is catalog.Catalog's.
+func (c *Connection) LoadTable(ctx context.Context, id table.Identifier) (*table.Table, error) {
+	opened, err := c.Open(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return opened.LoadTable(ctx, id)
+}
+
+// CommitTable is catalog.Catalog's.
+func (c *Connection) CommitTable(ctx context.Context, id table.Identifier, requirements []table.Requirement, updates []table.Update) (table.Metadata, string, error) {
+	opened, err := c.Open(ctx)
+	if err != nil {
+		return nil, "", err
+	}
+	return opened.CommitTable(ctx, id, requirements, updates)
+}
+
+// CreateTable is catalog.Catalog's.
+func (c *Connection) CreateTable(ctx context.Context, id table.Identifier, schema *iceberg.Schema, options ...catalog.CreateTableOpt) (*table.Table, error) {
+	opened, err := c.Open(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return opened.CreateTable(ctx, id, schema, options...)
+}
+
+// CreateNamespace is catalog.Catalog's.
+func (c *Connection) CreateNamespace(ctx context.Context, id table.Identifier, properties iceberg.Properties) error {
+	opened, err := c.Open(ctx)
+	if err != nil {
+		return err
+	}
+	return opened.CreateNamespace(ctx, id, properties)
+}
+
+// ListTables is catalog.Catalog's.
+func (c *Connection) ListTables(ctx context.Context, namespace table.Identifier) iter.Seq2[table.Identifier, error] {
+	opened, err := c.Open(ctx)
+	if err != nil {
+		return func(yield func(table.Identifier, error) bool) { yield(nil, err) }
+	}
+	return opened.ListTables(ctx, namespace)
+}

@@ -1,0 +1,116 @@
+package lake
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"strings"
+
+	"github.com/apache/iceberg-go"
+	"github.com/apache/iceberg-go/catalog"
+	"github.com/apache/iceberg-go/table"
+
+	"github.com/spillway-streams/spillway/handlers"
+	"github.com/spillway-streams/spillway/internal/lake/rows"
+)
+
+const (
+	// CreatedByKey is the property that marks a table as Spillway's. It names the consumer group.
+	CreatedByKey = "spillway.created-by"
+	// LettersKey is the property that marks a dead-letter table. It holds the schema's version, or "custom".
+	LettersKey = "spillway.dead-letters"
+)
+
+// upkeep has the properties that keep a commit's cost from growing with the table's history.
+func upkeep() iceberg.Properties {
+	return iceberg.Properties{
+		table.MinSnapshotsToKeepKey:               "50",
+		table.MaxSnapshotAgeMsKey:                 "1",
+		table.MetadataDeleteAfterCommitEnabledKey: "true",
+		table.MetadataPreviousVersionsMaxKey:      "20",
+		table.ManifestMergeEnabledKey:             "true",
+		table.ManifestMinMergeCountKey:            "20",
+		// A merge rewrites up to this much, so the default of 8 MiB would slow commits for months.
+		table.ManifestTargetSizeBytesKey: "131072",
+	}
+}
+
+// Infer returns the layout with a schema that fits doc.
+func (t *Table) Infer(layout Layout, doc *rows.Document) (Layout, error) {
+	schema, err := rows.NewSchema(iceberg.NewSchema(0), t.Options).Evolve(doc, rows.Growth{Times: layout.times()})
+	if err == nil {
+		_, err = rows.NewSchema(schema, t.Options).Encode(doc, nil)
+	}
+	if err != nil {
+		return layout, Refusal(ErrTableCreation, t.Name, err)
+	}
+	layout.Schema = schema
+	return layout, nil
+}
+
+// Create creates the table for a consumer group, or loads it if another writer was first.
+// With namespace set, it creates a missing namespace too.
+func (t *Table) Create(ctx context.Context, layout Layout, group string, namespace bool) error {
+	properties := upkeep()
+	maps.Copy(properties, layout.Properties)
+	properties[CreatedByKey] = group
+	schema, spec, err := layout.draft(properties)
+	if err != nil {
+		return Refusal(ErrTableCreation, t.Name, err)
+	}
+	call, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	id := t.identifier()
+	create := func() (*table.Table, error) {
+		return t.Catalog.CreateTable(call, id, schema, catalog.WithPartitionSpec(&spec), catalog.WithProperties(properties))
+	}
+	created, err := create()
+	if namespace && errors.Is(err, catalog.ErrNoSuchNamespace) {
+		// Catalogs differ on whether parents are needed, and on how they report a race.
+		// So a failure here counts only if the namespace is still missing afterwards.
+		var failed error
+		for level := 1; level < len(id); level++ {
+			failed = t.Catalog.CreateNamespace(call, id[:level], nil)
+		}
+		if created, err = create(); errors.Is(err, catalog.ErrNoSuchNamespace) && failed != nil {
+			err = failed
+		}
+	}
+	if err == nil {
+		t.adopt(created)
+		return nil
+	}
+	if t.Load(ctx) == nil { // A rival was first, or only the reply was lost.
+		return nil
+	}
+	return failedChange(ErrTableCreation, t.Name, "creating a table", err)
+}
+
+// Full reports whether group has created limit tables in the namespace of t. The count is the
+// catalog's, so it holds across restarts and instances.
+func (t *Table) Full(ctx context.Context, group string, limit int) (bool, error) {
+	call, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	var listed []table.Identifier
+	for id, err := range t.Catalog.ListTables(call, catalog.NamespaceFromIdent(t.identifier())) {
+		if errors.Is(err, catalog.ErrNoSuchNamespace) {
+			return false, nil
+		} else if err != nil {
+			return false, Trouble("listing tables", err)
+		}
+		listed = append(listed, id)
+	}
+	for i := 0; limit > 0 && len(listed)-i >= limit; i++ {
+		other := Table{Catalog: t.Catalog, Name: strings.Join(listed[i], ".")}
+		if other.Name == t.Name {
+			return false, nil // A rival has just created it.
+		}
+		// A table that is gone, or that this group may not read, is not one of its own.
+		if err := other.Load(ctx); handlers.ClassOf(err) == handlers.ClassOutage {
+			return false, err
+		} else if err == nil && other.Current.Properties()[CreatedByKey] == group && other.Current.Properties()[LettersKey] == "" {
+			limit--
+		}
+	}
+	return limit <= 0, nil
+}

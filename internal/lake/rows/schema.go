@@ -1,0 +1,128 @@
+package rows
+
+import (
+	"time"
+
+	"github.com/apache/iceberg-go"
+)
+
+// Options say how values are read.
+type Options struct {
+	// IgnoreUnknown drops the fields that have no column, where they would be refused.
+	IgnoreUnknown bool
+	// EpochUnit is what a number in a timestamp column counts. Zero refuses numbers.
+	EpochUnit time.Duration
+}
+
+// Schema is an Iceberg schema made ready for rows. It is not safe for concurrent use.
+type Schema struct {
+	source  *iceberg.Schema
+	root    *column
+	options Options
+	// stamp differs for each object that is visited. See column.seen.
+	stamp uint64
+}
+
+type shape uint8
+
+const (
+	shapeOpen   shape = iota // a new column that has seen only nulls
+	shapeScalar              // field.Type is the type
+	shapeStruct              // children are the fields
+	shapeList                // children are the element
+	shapeMap                 // children are the key and the value
+)
+
+type column struct {
+	// field.ID is zero in a column that Evolve is adding.
+	field    iceberg.NestedField
+	shape    shape
+	children []*column
+	byName   map[string]int
+	byID     map[int]int
+	// width is about the bytes that a null takes in Arrow.
+	width int
+	// seen is the stamp of the last object that had this field.
+	seen uint64
+	// absent is what is stored when a value leaves the field out, if not null.
+	absent *node
+}
+
+// NewSchema prepares schema.
+func NewSchema(schema *iceberg.Schema, options Options) *Schema {
+	return &Schema{source: schema, root: rootOf(schema), options: options}
+}
+
+func rootOf(schema *iceberg.Schema) *column {
+	return newColumn(iceberg.NestedField{ID: -1, Type: &iceberg.StructType{FieldList: schema.Fields()}})
+}
+
+func newColumn(field iceberg.NestedField) *column {
+	c := &column{field: field, shape: shapeScalar, width: 8, absent: defaultOf(field)}
+	switch t := field.Type.(type) {
+	case nil:
+		c.shape = shapeOpen
+	case *iceberg.StructType:
+		c.shape, c.byName, c.byID = shapeStruct, map[string]int{}, map[int]int{}
+		for _, inner := range t.FieldList {
+			c.add(newColumn(inner))
+		}
+	case *iceberg.ListType:
+		c.shape, c.children = shapeList, []*column{newColumn(t.ElementField())}
+	case *iceberg.MapType:
+		c.shape, c.children = shapeMap, []*column{newColumn(t.KeyField()), newColumn(t.ValueField())}
+	case iceberg.FixedType:
+		c.width = t.Len()
+	case iceberg.DecimalType, iceberg.UUIDType:
+		c.width = 16
+	}
+	return c
+}
+
+func (c *column) add(child *column) {
+	c.byName[child.field.Name], c.byID[child.field.ID] = len(c.children), len(c.children)
+	c.children = append(c.children, child)
+	c.width += child.width
+}
+
+// lookup returns the position of a struct's field, which is likely to be guess, or -1.
+func (c *column) lookup(name string, guess int) int {
+	if guess < len(c.children) && c.children[guess].field.Name == name {
+		return guess
+	}
+	if position, ok := c.byName[name]; ok {
+		return position
+	}
+	return -1
+}
+
+// typeName is short, where the text of a nested type lists all that is in it.
+func (c *column) typeName() string {
+	if c.shape == shapeScalar {
+		return c.field.Type.String()
+	}
+	return c.field.Type.Type()
+}
+
+// Check says why no row could be stored under the schema.
+func (s *Schema) Check() error {
+	if err := s.root.check(); err != nil {
+		return err
+	}
+	return nil
+}
+
+func (c *column) check() *Error {
+	if c.shape == shapeStruct && len(c.children) == 0 {
+		return refuse("Parquet cannot store a struct with no fields")
+	}
+	if c.shape == shapeScalar && c.field.Required && !supported(c.field.Type) {
+		return refuse("it is required, and its type %s cannot be written", c.typeName())
+	}
+	for _, child := range c.children {
+		if err := child.check(); err != nil {
+			return err.in(child.field.Name, true)
+		}
+	}
+	return nil
+}
