@@ -122,7 +122,7 @@ func (a *appender) dropData() {
 
 func (a *appender) commit(ctx context.Context, properties iceberg.Properties) error {
 	a.tried, a.parent, a.manifests = a.Current.MetadataLocation(), a.Current.CurrentSnapshot(), a.data.fork()
-	txn := a.through(a.manifests, a.Current.Metadata()).NewTransaction()
+	txn := a.through(mending(a.manifests, a.Current.Metadata()), a.Current.Metadata()).NewTransaction()
 	// The assertion stops the library's own retry from replaying the commit on a rival's snapshot.
 	err := errors.Join(txn.AssertRefSnapshotID(table.MainBranch), txn.SetProperties(properties))
 	if err == nil {

@@ -75,6 +75,16 @@ func (l Layout) terms() ([]term, error) {
 	return terms, nil
 }
 
+// Sources lists the columns that the layout partitions by.
+func (l Layout) Sources() []string {
+	var columns []string
+	terms, _ := l.terms()
+	for _, term := range terms {
+		columns = append(columns, term.column)
+	}
+	return columns
+}
+
 // times lists the columns that are partitioned by time.
 func (l Layout) times() []string {
 	var columns []string

@@ -177,7 +177,7 @@ func (d *delivery) encode(doc *rows.Document, letter *handlers.Letter, sequence 
 	} else if value, err = d.config.Row(*letter); err != nil {
 		return rows.Row{}, fmt.Errorf("its Row function: %w", errinfo.Sound(err))
 	}
-	if err := doc.Load(value, nil); err != nil {
+	if err := doc.Load(value); err != nil {
 		return rows.Row{}, err
 	}
 	if d.custom() {

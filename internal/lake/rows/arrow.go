@@ -16,7 +16,7 @@ import (
 )
 
 // ErrStale means that a schema changed in such a way that rows encoded before must be checked again.
-var ErrStale = errors.New("a column was dropped, retyped or made required while rows were waiting")
+var ErrStale = errors.New("the table was replaced, or a column dropped, retyped or made required, while rows were waiting")
 
 // Holds reports whether the rows encoded under older are all good under s.
 func (s *Schema) Holds(older *Schema) bool { return s.root.holds(older.root) }

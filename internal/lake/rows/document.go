@@ -1,4 +1,4 @@
-// Package rows turns JSON and Go values into rows of an Iceberg schema, and says how a schema
+// Package rows turns JSON, Avro and Go values into rows of an Iceberg schema, and says how a schema
 // must grow to hold a value. It does no I/O.
 //
 // It must never change a value to make it fit: what a column cannot hold exactly is refused.
@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/apache/iceberg-go"
+	"github.com/twmb/avro"
 )
 
 // The limits on one value and on an inferred schema.
@@ -58,13 +59,14 @@ type node struct {
 // Document is one value, taken apart. Its memory is reused by the next Load.
 type Document struct {
 	// Trusted lifts the limits on size, for values that must be stored whatever they cost.
-	Trusted bool
-	nodes   []node
+	Trusted   bool
+	nodes     []node
+	avroTypes map[*avro.Schema]iceberg.Type
 }
 
 // Load takes value apart. It must be an object: JSON in a json.RawMessage, []byte or string,
-// or a struct or map. If declared is not nil, it types the fields that the value leaves open.
-func (d *Document) Load(value any, declared iceberg.Type) error {
+// an Avro record, or a struct or map.
+func (d *Document) Load(value any) error {
 	if cap(d.nodes) > 1<<14 {
 		d.nodes = nil // One huge value must not pin its memory.
 	}
@@ -73,7 +75,7 @@ func (d *Document) Load(value any, declared iceberg.Type) error {
 	if text, ok := jsonText(value); ok {
 		err = d.parse("", text, 0)
 	} else {
-		err = d.walkAny("", value, declared, 0)
+		err = d.walkAny("", value, nil, 0)
 	}
 	switch {
 	case err != nil:

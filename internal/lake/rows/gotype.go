@@ -63,6 +63,17 @@ func CheckType(t reflect.Type) error {
 	return fmt.Errorf("a %s cannot be a row; use JSON, an Avro record, a struct or a map", t)
 }
 
+// Lacks reports whether t is a struct that has no field for the start of a dotted path.
+func Lacks(t reflect.Type, path string) bool {
+	if t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	fields := goTypeOf(t).fields
+	return fields != nil && !slices.ContainsFunc(fields, func(field goField) bool {
+		return path == field.name || strings.HasPrefix(path, field.name+".")
+	})
+}
+
 func isSpecial(t reflect.Type) bool {
 	pointer := reflect.PointerTo(t)
 	return t == reflect.TypeFor[time.Duration]() || t == reflect.TypeFor[json.Number]() ||

@@ -99,7 +99,11 @@ func (d *Document) text(n node, text string) *Error {
 
 // walkSpecial adds a value whose type says for itself what it means.
 func (d *Document) walkSpecial(n node, v reflect.Value, depth int) *Error {
-	switch value := addressable(v).Addr().Interface().(type) {
+	pointer := addressable(v).Addr().Interface()
+	if value, ok := pointer.(avroValue); ok && value.AvroType() != nil {
+		return d.walkAvro(n.name, value, depth)
+	}
+	switch value := pointer.(type) {
 	case *time.Time:
 		_, zone := value.Zone()
 		n.kind, n.num, n.nanos, n.zone = kindInstant, value.Unix(), int32(value.Nanosecond()), int32(zone)
