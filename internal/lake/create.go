@@ -61,21 +61,10 @@ func (t *Table) Create(ctx context.Context, layout Layout, group string, namespa
 	call, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	id := t.identifier()
-	create := func() (*table.Table, error) {
-		return t.Catalog.CreateTable(call, id, schema, catalog.WithPartitionSpec(&spec), catalog.WithProperties(properties))
+	if err := t.needNamespace(call, catalog.NamespaceFromIdent(id), namespace); err != nil {
+		return failedChange(ErrTableCreation, t.Name, "creating a namespace", err)
 	}
-	created, err := create()
-	if namespace && errors.Is(err, catalog.ErrNoSuchNamespace) {
-		// Catalogs differ on whether parents are needed, and on how they report a race.
-		// So a failure here counts only if the namespace is still missing afterwards.
-		var failed error
-		for level := 1; level < len(id); level++ {
-			failed = t.Catalog.CreateNamespace(call, id[:level], nil)
-		}
-		if created, err = create(); errors.Is(err, catalog.ErrNoSuchNamespace) && failed != nil {
-			err = failed
-		}
-	}
+	created, err := t.Catalog.CreateTable(call, id, schema, catalog.WithPartitionSpec(&spec), catalog.WithProperties(properties))
 	if err == nil {
 		t.adopt(created)
 		return nil
@@ -84,6 +73,28 @@ func (t *Table) Create(ctx context.Context, layout Layout, group string, namespa
 		return nil
 	}
 	return failedChange(ErrTableCreation, t.Name, "creating a table", err)
+}
+
+// needNamespace goes before CreateTable, which in some catalogs leaves files in a missing namespace's place.
+func (t *Table) needNamespace(ctx context.Context, id table.Identifier, create bool) error {
+	exists, err := t.Catalog.CheckNamespaceExists(ctx, id)
+	if exists || denied(err) { // Creating a table can be allowed where looking at its namespace is not.
+		return nil
+	} else if err != nil {
+		return err
+	}
+	failed := catalog.ErrNoSuchNamespace
+	if create {
+		// Catalogs differ on whether parents are needed, and on how they report a race.
+		// So a failure counts only if the namespace is still missing afterwards.
+		for level := range id {
+			failed = t.Catalog.CreateNamespace(ctx, id[:level+1], nil)
+		}
+		if exists, _ := t.Catalog.CheckNamespaceExists(ctx, id); exists {
+			return nil
+		}
+	}
+	return failed
 }
 
 // Full reports whether group has created limit tables in the namespace of t. The count is the

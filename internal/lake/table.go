@@ -26,6 +26,7 @@ import (
 type Catalog interface {
 	table.CatalogIO
 	CreateTable(context.Context, table.Identifier, *iceberg.Schema, ...catalog.CreateTableOpt) (*table.Table, error)
+	CheckNamespaceExists(context.Context, table.Identifier) (bool, error)
 	CreateNamespace(context.Context, table.Identifier, iceberg.Properties) error
 	ListTables(context.Context, table.Identifier) iter.Seq2[table.Identifier, error]
 }

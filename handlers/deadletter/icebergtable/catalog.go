@@ -32,6 +32,7 @@ type Catalog interface {
 	LoadTable(context.Context, table.Identifier) (*table.Table, error)
 	CommitTable(context.Context, table.Identifier, []table.Requirement, []table.Update) (table.Metadata, string, error)
 	CreateTable(context.Context, table.Identifier, *iceberg.Schema, ...catalog.CreateTableOpt) (*table.Table, error)
+	CheckNamespaceExists(context.Context, table.Identifier) (bool, error)
 	CreateNamespace(context.Context, table.Identifier, iceberg.Properties) error
 	ListTables(context.Context, table.Identifier) iter.Seq2[table.Identifier, error]
 }
@@ -213,6 +214,15 @@ func (c *Connection) CreateTable(ctx context.Context, id table.Identifier, schem
 		return nil, err
 	}
 	return opened.CreateTable(ctx, id, schema, options...)
+}
+
+// CheckNamespaceExists is catalog.Catalog's.
+func (c *Connection) CheckNamespaceExists(ctx context.Context, id table.Identifier) (bool, error) {
+	opened, err := c.Open(ctx)
+	if err != nil {
+		return false, err
+	}
+	return opened.CheckNamespaceExists(ctx, id)
 }
 
 // CreateNamespace is catalog.Catalog's.
