@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/google/go-cmp/cmp"
 
@@ -108,16 +107,4 @@ func wantRows(t *testing.T, c icebergtable.Catalog, name string, want ...string)
 
 func creating(c icebergtable.Catalog) icebergsink.Config {
 	return icebergsink.Config{Catalog: c, Tables: []string{events}, Create: true}
-}
-
-func eventually(t *testing.T, what string, done func() bool) {
-	t.Helper()
-	tick, deadline := time.Tick(10*time.Millisecond), time.After(3*time.Minute)
-	for !done() {
-		select {
-		case <-tick:
-		case <-deadline:
-			t.Fatalf("gave up waiting until %s", what)
-		}
-	}
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/spillway-streams/spillway/handlers"
 	"github.com/spillway-streams/spillway/handlers/deadletter/icebergtable"
+	"github.com/spillway-streams/spillway/internal/kafkatest"
 	"github.com/spillway-streams/spillway/internal/lake/laketest"
 	"github.com/spillway-streams/spillway/topology"
 	"github.com/spillway-streams/spillway/topology/icebergsink"
@@ -95,7 +96,7 @@ func TestMissingTableIsLookedUpRarelyAndFoundOnceCreated(t *testing.T) {
 		t.Errorf("%d look-ups", loads)
 	}
 	laketest.Create(t, plain, "lake.SECRET", laketest.Fields(t, "to string"))
-	eventually(t, "the table is found", func() bool { return f.try(row) == nil })
+	kafkatest.Eventually(t, "the table is found", func() bool { return f.try(row) == nil })
 }
 
 func TestCapOnTablesHoldsAcrossRestarts(t *testing.T) {

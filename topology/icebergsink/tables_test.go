@@ -18,6 +18,7 @@ import (
 
 	"github.com/spillway-streams/spillway/handlers"
 	"github.com/spillway-streams/spillway/handlers/deadletter/icebergtable"
+	"github.com/spillway-streams/spillway/internal/kafkatest"
 	"github.com/spillway-streams/spillway/internal/lake/laketest"
 	"github.com/spillway-streams/spillway/topology"
 	"github.com/spillway-streams/spillway/topology/icebergsink"
@@ -65,7 +66,7 @@ func TestUnknownFieldIsRefusedUntilItsColumnIsAdded(t *testing.T) {
 	laketest.Alter(t, c, events, func(txn *table.Transaction) error {
 		return txn.UpdateSchema(true, false).AddColumn([]string{"SECRET"}, iceberg.PrimitiveTypes.Bool, "", false, nil).Commit()
 	})
-	eventually(t, "the column is seen", func() bool { return strict.try(row) == nil })
+	kafkatest.Eventually(t, "the column is seen", func() bool { return strict.try(row) == nil })
 	strict.flush()
 	wantRows(t, c, events, `{"SECRET":null,"n":1}`, `{"SECRET":true,"n":1}`)
 }

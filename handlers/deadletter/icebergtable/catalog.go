@@ -97,7 +97,7 @@ func (c *Connection) embed(dir string) (err error) {
 	base := &url.URL{Scheme: "file", Path: "/" + strings.TrimPrefix(filepath.ToSlash(c.dir), "/")}
 	if c.properties["warehouse"] == "" {
 		if base.EscapedPath() != base.Path {
-			return fmt.Errorf("other Iceberg readers could not open tables under %q; use a path with no spaces, accents, '#', '%%' or '?'", c.dir)
+			return fmt.Errorf("other Iceberg readers could not open tables under %q; use a path with no spaces, accents or other characters that a URL escapes", c.dir)
 		}
 		c.properties["warehouse"] = base.JoinPath("warehouse").String()
 	}

@@ -22,6 +22,7 @@ import (
 	"github.com/spillway-streams/spillway/handlers/deadletter"
 	"github.com/spillway-streams/spillway/handlers/deadletter/icebergtable"
 	"github.com/spillway-streams/spillway/internal/lake/laketest"
+	"github.com/spillway-streams/spillway/internal/sinktest"
 	"github.com/spillway-streams/spillway/record"
 )
 
@@ -59,7 +60,8 @@ func open(t *testing.T, config icebergtable.Config) handlers.Writer {
 func same(t *testing.T, got, want []handlers.Letter) {
 	t.Helper()
 	slices.SortFunc(got, func(a, b handlers.Letter) int { return strings.Compare(a.ID, b.ID) })
-	if diff := cmp.Diff(want, got); diff != "" {
+	strictly := cmp.Comparer(func(a, b []byte) bool { return bytes.Equal(a, b) && (a == nil) == (b == nil) })
+	if diff := cmp.Diff(want, got, strictly); diff != "" {
 		t.Fatalf("letters (-want +got):\n%.3000s", diff)
 	}
 }
@@ -68,6 +70,24 @@ func holds(t *testing.T, c icebergtable.Catalog, name string, want []handlers.Le
 	t.Helper()
 	got, _ := laketest.Letters(t, c, name, "")
 	same(t, got, want)
+}
+
+func TestConformance(t *testing.T) {
+	sinktest.Run(t, func(t *testing.T) sinktest.Subject {
+		plain := laketest.Catalog(t)
+		c := &laketest.Faulty{Catalog: plain}
+		return sinktest.Subject{
+			Sink: icebergtable.New(icebergtable.Config{Catalog: c}),
+			Read: func() []handlers.Letter {
+				stored, _ := laketest.Letters(t, plain, "app.dead_letters", "")
+				return stored
+			},
+			Break: func() func() {
+				c.Set(func(laketest.Op, func() error) error { return io.ErrUnexpectedEOF })
+				return func() { c.Set(nil) }
+			},
+		}
+	})
 }
 
 func TestWholeLetterComesBack(t *testing.T) {
