@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 	"text/tabwriter"
+	"time"
 
 	"github.com/spillway-streams/spillway/examples/internal/stage"
 	"github.com/spillway-streams/spillway/handlers/deadletter/icebergtable"
@@ -31,7 +32,7 @@ func samples() []record.Record {
 		{"u3", `{"kind":"orders","total":"250","at":"2026-01-06T11:00:00+01:00","items":[{"sku":"A1","count":2}]}`},
 		{"u2", `{"kind":"clicks","page":"/cart"}`},
 	} {
-		r := record.Record{Topic: topic, Value: []byte(sample[1])}
+		r := record.Record{Topic: topic, Value: []byte(sample[1]), Timestamp: time.Date(2026, 1, 6, 12, 0, len(records), 0, time.UTC)}
 		if sample[0] != "" {
 			r.Key = []byte(sample[0])
 		}

@@ -125,8 +125,12 @@ func (a *appender) commit(ctx context.Context, properties iceberg.Properties) er
 	txn := a.through(mending(a.manifests, a.Current.Metadata()), a.Current.Metadata()).NewTransaction()
 	// The assertion stops the library's own retry from replaying the commit on a rival's snapshot.
 	err := errors.Join(txn.AssertRefSnapshotID(table.MainBranch), txn.SetProperties(properties))
-	if err == nil {
-		err = txn.AddDataFiles(ctx, a.files, iceberg.Properties{tokenKey: a.token}, table.WithoutDuplicateCheck(), table.WithoutAutoNameMapping())
+	summary := iceberg.Properties{tokenKey: a.token}
+	if err == nil && a.Current.Metadata().Version() >= 3 {
+		// AddDataFiles wants row ids chosen beforehand. This is an append too, which lets them be inherited.
+		err = txn.NewRowDelta(summary).AddRows(a.files...).Commit(ctx)
+	} else if err == nil {
+		err = txn.AddDataFiles(ctx, a.files, summary, table.WithoutDuplicateCheck(), table.WithoutAutoNameMapping())
 	}
 	if err != nil {
 		a.manifests.removeAll()

@@ -20,7 +20,7 @@ import (
 const chunkWeight = 64 << 20
 
 // writeFiles writes Parquet files. It keeps one open at a time, however many partitions the rows touch.
-func (t *Table) writeFiles(ctx context.Context, fs *trackedFS, all []rows.Row) ([]iceberg.DataFile, error) {
+func (t *Table) writeFiles(ctx context.Context, fs icebergio.IO, all []rows.Row) ([]iceberg.DataFile, error) {
 	target := t.through(fs, plainPaths{t.Current.Metadata()})
 	var files []iceberg.DataFile
 	for len(all) > 0 {

@@ -1,6 +1,7 @@
 package lake
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"regexp"
@@ -8,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/apache/iceberg-go"
+	icebergio "github.com/apache/iceberg-go/io"
 	"github.com/apache/iceberg-go/table"
 
 	"github.com/spillway-streams/spillway/internal/lake/rows"
@@ -146,13 +148,39 @@ func (l Layout) Check() error {
 			return fmt.Errorf("the property %q is Spillway's own", key)
 		}
 	}
-	if l.Schema == nil {
-		// Any schema will do to try the properties on.
-		l.Schema = iceberg.NewSchema(0, iceberg.NestedField{ID: 1, Name: "any", Type: iceberg.PrimitiveTypes.Bool})
-		l.PartitionBy = nil
+	if l.Schema != nil {
+		if _, _, err := l.draft(l.Properties); err != nil {
+			return err
+		}
 	}
-	_, _, err := l.draft(l.Properties)
-	return err
+	return tryProperties(l.Properties)
+}
+
+// tryProperties writes one row to memory. The library finds a bad codec or size only when it writes,
+// and that would look like an outage with no end.
+func tryProperties(properties map[string]string) error {
+	if len(properties) == 0 {
+		return nil
+	}
+	schema := iceberg.NewSchema(0, iceberg.NestedField{ID: 1, Name: "trial", Type: iceberg.PrimitiveTypes.Int64})
+	metadata, err := table.NewMetadata(schema, nil, table.UnsortedSortOrder, "mem://trial/table", properties)
+	if err != nil {
+		return err
+	}
+	var trial Table
+	trial.adopt(table.New(nil, metadata, "", nil, nil))
+	var doc rows.Document
+	if err := errors.Join(trial.Check(), doc.Load(`{"trial":1}`)); err != nil {
+		return err
+	}
+	row, err := trial.Schema.Encode(&doc, nil)
+	if err == nil {
+		_, err = trial.writeFiles(context.Background(), icebergio.NewMemFS(), []rows.Row{row})
+	}
+	if err != nil {
+		return fmt.Errorf("no file can be written with its properties: %w", err)
+	}
+	return nil
 }
 
 // draft builds the table in memory. It returns the schema and spec with the ids that they get there,

@@ -144,6 +144,19 @@ func TestPeersReadADataTable(t *testing.T) {
 	})
 }
 
+func TestPeersReadATableOfFormatVersion3(t *testing.T) {
+	dir := t.TempDir()
+	feed := laketest.NewFeed(t, icebergsink.Config{
+		Catalog: laketest.Open(t, icebergtable.CatalogConfig{Dir: dir}), Tables: []string{"lake.new"}, Create: true,
+		Layout: icebergsink.Layout{PartitionBy: []string{"k"}, Properties: map[string]string{"format-version": "3"}},
+	})
+	feed.Commit(`{"k":""}`, `{"k":"a"}`)
+	feed.Commit(`{"k":"a"}`, `{"k":"b"}`)
+	eachReader(t, dir, func(t *testing.T, read func(...string) []byte) {
+		wantRows(t, read("lake.new", "k", "a"), `{"k":"a"}`, `{"k":"a"}`)
+	})
+}
+
 func sampleLetters() []handlers.Letter {
 	first := handlers.Letter{
 		ID: "one", Group: "app.in", Stream: "in", Node: "in", Stage: handlers.StageDeserialize, Part: handlers.PartValue, Class: handlers.ClassBadRecord,

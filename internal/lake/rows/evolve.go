@@ -240,6 +240,9 @@ func (v *evolver) settle(c *column, path string) (iceberg.Type, *Error) {
 		}
 		fields = append(fields, child.field)
 	}
+	if clash := clashing(fields); clash != nil {
+		return nil, clash
+	}
 	switch {
 	case len(fields) == 0:
 		return nil, refuse("it is an object with no values, and Parquet cannot store an empty struct")

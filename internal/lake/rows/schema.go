@@ -119,10 +119,28 @@ func (c *column) check() *Error {
 	if c.shape == shapeScalar && c.field.Required && !supported(c.field.Type) {
 		return refuse("it is required, and its type %s cannot be written", c.typeName())
 	}
+	if fields, ok := c.field.Type.(*iceberg.StructType); ok {
+		if clash := clashing(fields.FieldList); clash != nil {
+			return clash
+		}
+	}
 	for _, child := range c.children {
 		if err := child.check(); err != nil {
 			return err.in(child.field.Name, true)
 		}
+	}
+	return nil
+}
+
+// clashing refuses a field whose name in a data file, where odd characters are spelled out, is an earlier one's.
+func clashing(fields []iceberg.NestedField) *Error {
+	taken := make(map[string]bool, len(fields))
+	for _, field := range fields {
+		alone, err := iceberg.SanitizeColumnNames(iceberg.NewSchema(0, iceberg.NestedField{ID: 1, Name: field.Name, Type: iceberg.PrimitiveTypes.Bool}))
+		if err != nil || taken[alone.Field(0).Name] {
+			return refuse("in a data file its name would be empty or another column's").in(field.Name, false)
+		}
+		taken[alone.Field(0).Name] = true
 	}
 	return nil
 }
