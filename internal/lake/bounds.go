@@ -61,7 +61,7 @@ func (l *manifestList) copy() error {
 	if err != nil {
 		return err
 	}
-	defer in.Close()
+	defer func() { _ = in.Close() }() // It reads from memory.
 	header := maps.Clone(in.Metadata())
 	maps.DeleteFunc(header, func(key string, _ []byte) bool { return strings.HasPrefix(key, "avro.") })
 	out, err := ocf.NewWriter(l.file, in.Schema(), ocf.WithMetadata(header), ocf.WithCodec(ocf.DeflateCodec(-1)))

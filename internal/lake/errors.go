@@ -1,6 +1,7 @@
 package lake
 
 import (
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -21,6 +22,7 @@ import (
 var (
 	ErrUnavailable        = errinfo.Sentinel("table_unavailable", "catalog or storage unavailable")
 	ErrUnknownTable       = errinfo.Sentinel("unknown_table", "table does not exist")
+	ErrIllegalTable       = errinfo.Sentinel("illegal_route", "illegal table")
 	ErrTableCreation      = errinfo.Sentinel("table_creation", "table cannot be created")
 	ErrConversion         = errinfo.Sentinel("record_conversion", "record does not fit the table")
 	ErrSchemaEvolution    = errinfo.Sentinel("schema_evolution", "schema cannot evolve")
@@ -71,7 +73,10 @@ func Trouble(doing string, cause error) error {
 		return cause
 	}
 	kind, mark := ErrUnavailable, handlers.Outage
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](cause)
 	switch {
+	case untrusted:
+		kind, mark, doing = handlers.ErrUnauthorized, handlers.Fatal, doing+": the server's certificate is not trusted"
 	case denied(cause):
 		kind, mark = handlers.ErrUnauthorized, handlers.Fatal
 	case errors.Is(cause, icebergio.ErrIOSchemeNotFound), errors.Is(cause, catalog.ErrCatalogNotFound),
@@ -124,7 +129,11 @@ func safeHint(err error) string {
 }
 
 // refused reports whether a catalog understood a request and will never grant it.
+// An error that has a class already is not about that request, but about connecting.
 func refused(err error) bool {
+	if handlers.ClassOf(err) != handlers.ClassUnknown {
+		return false
+	}
 	return slices.ContainsFunc([]error{
 		rest.ErrBadRequest, catalog.ErrInvalidIdentifier, catalog.ErrViewAlreadyExists, catalog.ErrNoSuchNamespace,
 		iceberg.ErrInvalidSchema, iceberg.ErrInvalidPartitionSpec, iceberg.ErrInvalidTransform, iceberg.ErrInvalidArgument,
@@ -133,7 +142,7 @@ func refused(err error) bool {
 
 // failedChange classifies an error from creating or evolving a table. Whatever its class, it matches kind.
 func failedChange(kind error, name, doing string, cause error) error {
-	if handlers.ClassOf(cause) == handlers.ClassUnknown && refused(cause) {
+	if refused(cause) {
 		return Refusal(kind, name, cause)
 	}
 	return during{Trouble(doing, cause), kind}

@@ -92,6 +92,8 @@ func (t *Table) Load(ctx context.Context) error {
 	switch {
 	case errors.Is(err, catalog.ErrNoSuchTable), errors.Is(err, catalog.ErrNoSuchNamespace):
 		return handlers.BadRecord(fmt.Errorf("%w: %s", ErrUnknownTable, t.Name))
+	case t.Current == nil && refused(err): // This catalog allows no such name.
+		return Refusal(ErrIllegalTable, t.Name, err)
 	case err != nil:
 		return Trouble("loading a table", err)
 	}

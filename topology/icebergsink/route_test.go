@@ -40,7 +40,7 @@ func TestFieldNamesTables(t *testing.T) {
 	f := open(t, icebergsink.Config{Catalog: c, Namespace: "lake", Create: true, RouteField: "to"})
 	both := `{"to":["a","lake.b","a"]}`
 	f.add(both, `{"to":7}`)
-	for _, name := range []string{"SECRET name", "../SECRET", "SECRET.a", "lake..a", "é", fmt.Sprintf("%0300d", 0), "dead_letters"} {
+	for _, name := range []string{"SECRET name", "../SECRET", "SECRET.a", "lake..a", "é", fmt.Sprintf("%0300d", 0), "dead_letters", "dead_letters"} {
 		f.refuses(map[string]any{"to": name}, icebergsink.ErrIllegalRoute, "")
 	}
 	f.refuses(map[string]any{"to": slices.Repeat([]string{"a"}, 101)}, icebergsink.ErrIllegalRoute, "at most 100")

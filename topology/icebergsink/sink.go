@@ -23,7 +23,7 @@ var (
 	// ErrMissingRoute means that a record names or matches no table, and Config.Tables is empty.
 	ErrMissingRoute = errinfo.Sentinel("missing_route", "record has no table")
 	// ErrIllegalRoute means that a record names a table that cannot exist or may not be written.
-	ErrIllegalRoute = errinfo.Sentinel("illegal_route", "illegal table")
+	ErrIllegalRoute = lake.ErrIllegalTable
 	// ErrUnknownTable means that a record names a table that does not exist, and Config.Create is not set.
 	ErrUnknownTable = lake.ErrUnknownTable
 	// ErrTableCreation means that a record's table could not be created.
@@ -75,9 +75,6 @@ func newSink[K, V any](node string, config Config, routed bool, route func(conte
 	}
 	return &sink[K, V]{settings: checked, route: route, mistakes: lake.Misconfigured(err)}
 }
-
-// Validate lets mistakes be reported before anything starts.
-func (s *sink[K, V]) Validate() error { return s.mistakes }
 
 func (s *sink[K, V]) Open(ctx context.Context, env topology.SinkEnv) (topology.SinkWriter[K, V], error) {
 	if s.mistakes != nil {

@@ -28,6 +28,8 @@ type target struct {
 	fixed  bool
 	// loadedAt is when the catalog was last asked because of a record.
 	loadedAt time.Time
+	// unusable is why the table, as it was then, can take no record.
+	unusable error
 	// partitioned is set once the table has had its layout's partitioning, or is not meant to.
 	partitioned bool
 
@@ -99,6 +101,7 @@ func (w *writer) openFixed(ctx context.Context) error {
 
 // load asks the catalog for t. A table that has never been seen may be missing.
 func (w *writer) load(ctx context.Context, t *target) error {
+	t.unusable = nil
 	err := t.Load(ctx)
 	if errors.Is(err, ErrUnknownTable) && t.Current != nil {
 		t.forget()
@@ -128,7 +131,8 @@ func (w *writer) admit(t *target) error {
 	if t.fixed {
 		return lake.Misconfigured(fmt.Errorf("table %s: %w", t.Name, err))
 	}
-	return lake.Refusal(ErrIllegalRoute, t.Name, err)
+	t.unusable, t.loadedAt = lake.Refusal(ErrIllegalRoute, t.Name, err), time.Now()
+	return t.unusable
 }
 
 func (w *writer) create(ctx context.Context, t *target, layout lake.Layout) error {
@@ -147,6 +151,8 @@ func (w *writer) ensure(ctx context.Context, t *target) (err error) {
 	switch {
 	case err != nil || t.Current != nil:
 		return err
+	case t.unusable != nil:
+		return t.unusable
 	case !w.Create && t.fixed:
 		return lake.Misconfigured(fmt.Errorf("%w: %s was dropped or renamed", ErrUnknownTable, t.Name))
 	case !w.Create:

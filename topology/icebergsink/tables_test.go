@@ -234,6 +234,7 @@ func TestCatalogErrorsHaveTheirClass(t *testing.T) {
 		{laketest.OpLoad, rest.ErrRESTError, handlers.ClassOutage, icebergsink.ErrUnavailable},
 		{laketest.OpLoad, rest.ErrOAuthError, handlers.ClassOutage, icebergsink.ErrUnavailable},
 		{laketest.OpLoad, rest.ErrUnauthorized, handlers.ClassFatal, handlers.ErrUnauthorized},
+		{laketest.OpLoad, rest.ErrBadRequest, handlers.ClassBadRecord, icebergsink.ErrIllegalRoute},
 		{laketest.OpCreate, rest.ErrBadRequest, handlers.ClassBadRecord, icebergsink.ErrTableCreation},
 		{laketest.OpCreate, rest.ErrForbidden, handlers.ClassFatal, icebergsink.ErrTableCreation},
 		{laketest.OpCreate, errors.New("quota"), handlers.ClassOutage, icebergsink.ErrTableCreation},

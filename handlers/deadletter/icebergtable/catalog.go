@@ -17,7 +17,7 @@ import (
 
 	"github.com/apache/iceberg-go"
 	"github.com/apache/iceberg-go/catalog"
-	_ "github.com/apache/iceberg-go/catalog/rest" // The type "rest".
+	"github.com/apache/iceberg-go/catalog/rest"
 	sqlcatalog "github.com/apache/iceberg-go/catalog/sql"
 	_ "github.com/apache/iceberg-go/io/gocloud/s3" // Locations that start with s3://.
 	"github.com/apache/iceberg-go/table"
@@ -163,7 +163,9 @@ func (c *Connection) Open(ctx context.Context) (catalog.Catalog, error) {
 		err = errors.Join(ctx.Err(), closeCatalog(opened))
 	}
 	if err != nil {
-		release()
+		if release(); errors.Is(err, rest.ErrBadRequest) {
+			return nil, fmt.Errorf("%w: %w", lake.Misconfigured(errors.New("the catalog refused the settings; check its warehouse")), err)
+		}
 		return nil, lake.Trouble("connecting to the catalog", err)
 	}
 	c.opened, c.release = opened, release

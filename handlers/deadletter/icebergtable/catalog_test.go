@@ -51,6 +51,15 @@ func TestCatalogThatCanHoldNoTableFailsAtStart(t *testing.T) {
 	}
 }
 
+func TestUntrustedCertificateIsFatal(t *testing.T) {
+	server := httptest.NewTLSServer(http.NotFoundHandler())
+	defer server.Close()
+	_, err := laketest.Open(t, icebergtable.CatalogConfig{Type: "rest", URI: server.URL}).Open(t.Context())
+	if handlers.ClassOf(err) != handlers.ClassFatal || !strings.Contains(errinfo.SafeText(err), "not trusted") {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestRESTCatalogConnectsOnceItIsUpAndKeepsRenewingItsToken(t *testing.T) {
 	var status, tokens atomic.Int32
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -67,7 +76,9 @@ func TestRESTCatalogConnectsOnceItIsUpAndKeepsRenewingItsToken(t *testing.T) {
 	}))
 	defer server.Close()
 	c := laketest.Open(t, icebergtable.CatalogConfig{Type: "rest", URI: server.URL, Properties: map[string]string{"credential": "app:SECRET"}})
-	for code, class := range map[int32]handlers.Class{429: handlers.ClassOutage, 503: handlers.ClassOutage, 401: handlers.ClassFatal, 403: handlers.ClassFatal} {
+	for code, class := range map[int32]handlers.Class{
+		429: handlers.ClassOutage, 503: handlers.ClassOutage, 400: handlers.ClassFatal, 401: handlers.ClassFatal, 403: handlers.ClassFatal,
+	} {
 		status.Store(code)
 		if _, err := c.Open(t.Context()); handlers.ClassOf(err) != class || strings.Contains(errinfo.SafeText(err), "SECRET") {
 			t.Errorf("status %d: got %v (%s)", code, err, handlers.ClassOf(err))

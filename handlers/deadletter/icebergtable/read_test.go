@@ -63,7 +63,8 @@ func TestReadingOnFromAnyPageMissesNothing(t *testing.T) {
 	if len(seen) != len(all) {
 		t.Errorf("read %d letters", len(seen))
 	}
-	for range icebergtable.Read(t.Context(), c, standard, "") {
+	for _, err := range icebergtable.Read(t.Context(), c, standard, "") {
+		must(t, err)
 		break // The runtime panics if Read goes on.
 	}
 }

@@ -37,7 +37,7 @@ func freePorts(t *testing.T, names ...string) map[string]int {
 	for _, name := range names {
 		listener, err := net.Listen("tcp", "127.0.0.1:0")
 		must(t, err)
-		defer listener.Close()
+		defer func() { must(t, listener.Close()) }()
 		ports[name] = listener.Addr().(*net.TCPAddr).Port
 	}
 	return ports
@@ -65,9 +65,9 @@ func startSeaweed(t *testing.T) seaweed {
 	ended := make(chan error, 1)
 	go func() { ended <- server.Wait(); close(ended) }()
 	t.Cleanup(func() {
-		<-ended // The test's context has ended, which kills it.
+		killed := <-ended // The test's context has ended, which kills it.
 		if text, _ := os.ReadFile(log.Name()); log.Close() != nil || t.Failed() {
-			t.Logf("SeaweedFS:\n%s", text[max(0, len(text)-3000):])
+			t.Logf("SeaweedFS (%v):\n%s", killed, text[max(0, len(text)-3000):])
 		}
 	})
 

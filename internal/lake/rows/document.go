@@ -107,7 +107,10 @@ func (d *Document) finish(index int) { d.nodes[index].end = int32(len(d.nodes)) 
 // children yields the index of each child of the list or object at parent.
 func (d *Document) children(parent int) func(func(int) bool) {
 	return func(yield func(int) bool) {
-		for i := parent + 1; i < int(d.nodes[parent].end) && yield(i); i = int(d.nodes[i].end) {
+		for i := parent + 1; i < int(d.nodes[parent].end); i = int(d.nodes[i].end) {
+			if !yield(i) {
+				return
+			}
 		}
 	}
 }
