@@ -37,7 +37,7 @@ func FromRow(batch arrow.RecordBatch, row int) (handlers.Letter, error) {
 		Group: r.text("consumer_group"), Stream: r.text("stream"), Node: r.text("node"),
 		Stage: handlers.Stage(r.text("stage")), Part: handlers.Part(r.text("part")), Class: handlers.Class(r.text("class")),
 		Destination: r.text("destination"), ErrorType: r.text("error_type"), ErrorMessage: r.text("error_message"),
-		Stack: r.text("stack"), Trimmed: r.number("trimmed") != 0,
+		Stack: r.text("stack"), TraceParent: r.text("trace_parent"), Trimmed: r.number("trimmed") != 0,
 		Attempts: int(r.number("attempts")), FailedAt: time.UnixMicro(r.number("failed_at")),
 		Redrives: int(r.number("redrives")), RedriveTopic: r.text("redrive_topic"),
 	}

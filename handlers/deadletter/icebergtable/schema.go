@@ -50,6 +50,7 @@ func Schema() *iceberg.Schema {
 		required("error_message", types.String, ""),
 		required("error_chain", listOf(types.String), "Outermost first."),
 		optional("stack", types.String, ""),
+		optional("trace_parent", types.String, "The W3C trace context of the failure."),
 		required("trimmed", types.Bool, "Whether another sink shortened the diagnostics."),
 		required("attempts", types.Int64, ""),
 		required("redrives", types.Int64, ""),
@@ -118,6 +119,7 @@ type letterRow struct {
 	ErrorMessage string      `iceberg:"error_message"`
 	ErrorChain   []string    `iceberg:"error_chain"`
 	Stack        *string     `iceberg:"stack"`
+	TraceParent  *string     `iceberg:"trace_parent"`
 	Trimmed      bool        `iceberg:"trimmed"`
 	Attempts     int         `iceberg:"attempts"`
 	Redrives     int         `iceberg:"redrives"`
@@ -155,7 +157,7 @@ func rowOf(l *handlers.Letter, sequence int64) *letterRow {
 		Group: valid(l.Group), Stream: valid(l.Stream), Node: valid(l.Node),
 		Stage: valid(string(l.Stage)), Part: unlessEmpty(string(l.Part)), Class: valid(string(l.Class)),
 		Destination: unlessEmpty(l.Destination), ErrorType: valid(l.ErrorType), ErrorMessage: valid(l.ErrorMessage),
-		ErrorChain: []string{}, Stack: unlessEmpty(l.Stack), Trimmed: l.Trimmed,
+		ErrorChain: []string{}, Stack: unlessEmpty(l.Stack), TraceParent: unlessEmpty(l.TraceParent), Trimmed: l.Trimmed,
 		Attempts: l.Attempts, Redrives: l.Redrives, RedriveTopic: unlessEmpty(l.RedriveTopic), MessageType: valid(l.MessageType),
 		Topic: l.Record.Topic, Partition: l.Record.Partition, Offset: l.Record.Offset, TimestampMs: l.Record.Timestamp.UnixMilli(),
 		Key: l.Record.Key, Value: l.Record.Value, Headers: []headerRow{},
