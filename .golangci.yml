@@ -61,6 +61,30 @@ linters:
             - github.com/spillway-streams/spillway/internal/names$
             - github.com/spillway-streams/spillway/handlers$
             - github.com/spillway-streams/spillway/internal/batch$
+        internal/lake/rows:
+          files: ["${config-path}/internal/lake/rows/*.go", "!$test"]
+          <<: *ordered
+          allow:
+            - github.com/spillway-streams/spillway/internal/names$
+        internal/lake:
+          files: ["${config-path}/internal/lake/*.go", "!$test"]
+          <<: *ordered
+          allow:
+            - github.com/spillway-streams/spillway/internal/errinfo$
+            - github.com/spillway-streams/spillway/internal/names$
+            - github.com/spillway-streams/spillway/handlers$
+            - github.com/spillway-streams/spillway/internal/lake/rows$
+        handlers/deadletter/icebergtable:
+          files: ["${config-path}/handlers/deadletter/icebergtable/*.go", "!$test"]
+          <<: *ordered
+          allow:
+            - github.com/spillway-streams/spillway/record$
+            - github.com/spillway-streams/spillway/internal/errinfo$
+            - github.com/spillway-streams/spillway/handlers$
+            - github.com/spillway-streams/spillway/internal/batch$
+            - github.com/spillway-streams/spillway/handlers/deadletter$
+            - github.com/spillway-streams/spillway/internal/lake/rows$
+            - github.com/spillway-streams/spillway/internal/lake$
         handlers/connect:
           files: ["${config-path}/handlers/connect/*.go", "!$test"]
           <<: *ordered
@@ -120,6 +144,16 @@ linters:
             - github.com/spillway-streams/spillway/handlers$
             - github.com/spillway-streams/spillway/serde$
             - github.com/spillway-streams/spillway/internal/graph$
+        topology/icebergsink:
+          files: ["${config-path}/topology/icebergsink/*.go", "!$test"]
+          <<: *ordered
+          allow:
+            - github.com/spillway-streams/spillway/internal/errinfo$
+            - github.com/spillway-streams/spillway/handlers$
+            - github.com/spillway-streams/spillway/internal/lake/rows$
+            - github.com/spillway-streams/spillway/internal/lake$
+            - github.com/spillway-streams/spillway/handlers/deadletter/icebergtable$
+            - github.com/spillway-streams/spillway/topology$
         metrics:
           files: ["${config-path}/metrics/*.go", "!$test"]
           <<: *ordered
@@ -268,6 +302,23 @@ linters:
           allow:
             - github.com/spillway-streams/spillway/record$
             - github.com/spillway-streams/spillway/internal/devbroker$
+        internal/lake/bench:
+          files: ["${config-path}/internal/lake/bench/*.go", "!$test"]
+          <<: *ordered
+        internal/lake/laketest:
+          files: ["${config-path}/internal/lake/laketest/*.go", "!$test"]
+          <<: *ordered
+          allow:
+            - github.com/spillway-streams/spillway/record$
+            - github.com/spillway-streams/spillway/handlers$
+            - github.com/spillway-streams/spillway/handlers/deadletter/icebergtable$
+            - github.com/spillway-streams/spillway/serde$
+            - github.com/spillway-streams/spillway/internal/graph$
+            - github.com/spillway-streams/spillway/topology$
+            - github.com/spillway-streams/spillway/topology/icebergsink$
+        internal/lake/peers:
+          files: ["${config-path}/internal/lake/peers/*.go", "!$test"]
+          <<: *ordered
         internal/layers:
           files: ["${config-path}/internal/layers/*.go", "!$test"]
           <<: *ordered
@@ -308,6 +359,19 @@ linters:
             - github.com/spillway-streams/spillway/topology$
             - github.com/spillway-streams/spillway/processor$
             - github.com/spillway-streams/spillway/examples/enricher/internal/demo$
+        examples/lakehouse:
+          files: ["${config-path}/examples/lakehouse/*.go", "!$test"]
+          <<: *ordered
+          allow:
+            - github.com/spillway-streams/spillway/record$
+            - github.com/spillway-streams/spillway/internal/names$
+            - github.com/spillway-streams/spillway/handlers$
+            - github.com/spillway-streams/spillway/handlers/deadletter/icebergtable$
+            - github.com/spillway-streams/spillway/serde$
+            - github.com/spillway-streams/spillway/topology$
+            - github.com/spillway-streams/spillway/topology/icebergsink$
+            - github.com/spillway-streams/spillway/processor$
+            - github.com/spillway-streams/spillway/examples/internal/stage$
         examples/splitter/internal/demo:
           files: ["${config-path}/examples/splitter/internal/demo/*.go", "!$test"]
           <<: *ordered
