@@ -114,10 +114,7 @@ func TestAFencedMembersEnvelopeNeverAppears(t *testing.T) {
 	t.Parallel()
 	c := kafkatest.Start(t)
 	in, out := c.Topic("in", 1), c.Topic("out", 1)
-	zombie := start(t, c, pipe(t, in, out, failWhile(set(), "A1")), processor.Config{
-		Policy:       handlers.Policy{Inner: handlers.Retry(time.Hour), Parking: &handlers.Parking{}},
-		FranzOptions: rareHeartbeat,
-	})
+	zombie := startDeaf(t, c, pipe(t, in, out, failWhile(set(), "A1")), handlers.Policy{Inner: handlers.Retry(time.Hour), Parking: &handlers.Parking{}})
 	c.Write(keyed(in, "A0")...)
 	c.AwaitCommit(groupOf(c), in, 0, 1)
 	expel(t, c, zombie, 1)

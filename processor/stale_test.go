@@ -3,6 +3,7 @@ package processor_test
 import (
 	"errors"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -12,12 +13,30 @@ import (
 	"github.com/spillway-streams/spillway/handlers"
 	"github.com/spillway-streams/spillway/internal/kafkatest"
 	"github.com/spillway-streams/spillway/processor"
+	"github.com/spillway-streams/spillway/topology"
 )
 
 // These are about a member whose view of the group or the topics is out of date.
 
-// rareHeartbeat keeps a member from learning that it has been removed, until it commits.
-var rareHeartbeat = []kgo.Opt{kgo.HeartbeatInterval(3 * time.Minute), kgo.SessionTimeout(4 * time.Minute), kgo.RebalanceTimeout(4 * time.Minute)}
+// heartbeats counts those that have been answered.
+type heartbeats struct{ atomic.Int64 }
+
+func (h *heartbeats) OnBrokerE2E(_ kgo.BrokerMetadata, key int16, _ kgo.BrokerE2E) {
+	if key == kmsg.Heartbeat.Int16() {
+		h.Add(1)
+	}
+}
+
+// startDeaf starts a member that will not learn that it has been removed, until it commits.
+func startDeaf(t *testing.T, c *kafkatest.Cluster, topo *topology.Topology, policy handlers.Policy) *running {
+	t.Helper()
+	var answered heartbeats
+	app := start(t, c, topo, processor.Config{Policy: policy, FranzOptions: []kgo.Opt{
+		kgo.HeartbeatInterval(3 * time.Minute), kgo.SessionTimeout(4 * time.Minute), kgo.RebalanceTimeout(4 * time.Minute), kgo.WithHooks(&answered),
+	}})
+	eventually(t, "the one early heartbeat after a join is over", func() bool { return answered.Load() > 0 })
+	return app
+}
 
 var parkingQuickly = handlers.Policy{Inner: handlers.Retry(50 * time.Millisecond), Parking: &handlers.Parking{}}
 
@@ -42,7 +61,7 @@ func TestAnExpelledMemberStartsOverFromWhatOthersCommitted(t *testing.T) {
 	c := kafkatest.Start(t)
 	in, out, down := c.Topic("in", 1), c.Topic("out", 1), set()
 	topo := pipe(t, in, out, failWhile(down, "A1"))
-	frozen := start(t, c, topo, processor.Config{Policy: parkingQuickly, FranzOptions: rareHeartbeat})
+	frozen := startDeaf(t, c, topo, parkingQuickly)
 	c.Write(keyed(in, "A0")...)
 	expel(t, c, frozen, 1)
 	must(t, frozen.Pause("main"))
