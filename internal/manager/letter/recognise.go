@@ -1,0 +1,265 @@
+package letter
+
+import (
+	"cmp"
+	"encoding/binary"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spillway-streams/spillway/handlers"
+	"github.com/spillway-streams/spillway/handlers/deadletter"
+	"github.com/spillway-streams/spillway/internal/names"
+	"github.com/spillway-streams/spillway/internal/view"
+	"github.com/spillway-streams/spillway/record"
+)
+
+// Parsed is a record of a dead-letter topic, and all that follows from it. It shares the record's bytes.
+type Parsed struct {
+	Letter
+	// Raw is the record as it was read. Original is the record that failed: no error headers, and
+	// a zero Timestamp unless the letter gives it.
+	Raw, Original record.Record
+	// Pattern is the error's text without the parts that differ from letter to letter.
+	Pattern string
+	Stack   string
+	Details []Detail
+	// Spillway is set for a sound Spillway letter.
+	Spillway *handlers.Letter
+}
+
+// Detail is a fact that only some frameworks give.
+type Detail struct {
+	Name  string `json:"name"`
+	Value string `json:"value"`
+}
+
+// Recognise reads r. Where several frameworks have left headers, the last to write counts.
+func Recognise(r record.Record) *Parsed {
+	p := &Parsed{Raw: r, Original: record.Record{Key: r.Key, Value: r.Value, Headers: r.Headers}}
+	p.Format, p.State, p.FailedAt = FormatUnknown, New, r.Timestamp
+	p.ReadAt, p.Origin = Place(r.Origin()), Place{Partition: -1, Offset: -1}
+
+	list := view.Headers(r.Headers).List()
+	var writer *framework
+	for _, h := range slices.Backward(list) {
+		if writer == nil && isOwn(h.Key) {
+			p.readSpillway(list)
+			break
+		}
+		// Within a framework that prepends, an earlier header is a newer one.
+		if f := markers[h.Key]; f != nil && (writer == nil || writer.prepends && f.prepends && h.Key == f.topic) {
+			writer = f
+		}
+	}
+	if writer != nil {
+		p.readForeign(writer, list)
+	}
+	if p.Format == FormatUnknown {
+		p.Problem = "it has no error headers that the manager knows"
+	}
+	p.NoPayload = p.NoPayload || p.Spillway == nil && p.Original.Key == nil && p.Original.Value == nil
+
+	for _, key := range []string{"message-type", "ce_type", "__TypeId__"} {
+		if p.MessageType == "" {
+			p.MessageType, _ = p.Original.Headers.Get(key)
+		}
+	}
+	p.MessageType = cmp.Or(p.MessageType, record.NoType)
+	for _, text := range []*string{&p.Origin.Topic, &p.Group, &p.Stage, &p.ErrorType, &p.MessageType, &p.RedriveTopic} {
+		*text = names.Label(*text)
+	}
+	p.ErrorMessage = Clean(p.ErrorMessage)
+	p.Fingerprint, p.Pattern = fingerprint(p.Stage, p.ErrorType, p.ErrorMessage)
+	return p
+}
+
+const ownPrefix, escapedPrefix = "spillway.", "spillway.original."
+
+func isOwn(key string) bool {
+	return key == ownPrefix+"version" || key == ownPrefix+"id" || key == ownPrefix+"error.message"
+}
+
+func (p *Parsed) readSpillway(list []view.Header) {
+	p.Format = FormatSpillway
+	l, err := deadletter.FromRecord(p.Raw)
+	if err != nil {
+		p.readBrokenSpillway(list)
+		p.Problem = err.Error()
+		return
+	}
+	p.Spillway, p.Original, p.Origin = &l, l.Record, Place(l.Record.Origin())
+	p.Group, p.Stage, p.MessageType = l.Group, string(l.Stage), l.MessageType
+	p.ErrorType, p.ErrorMessage, p.Stack = l.ErrorType, l.ErrorMessage, l.Stack
+	p.FailedAt, p.Resends, p.RedriveTopic = l.FailedAt, l.Redrives, l.RedriveTopic
+}
+
+func (p *Parsed) readBrokenSpillway(list []view.Header) {
+	p.readFields(&framework{
+		topic: ownPrefix + "topic", partition: ownPrefix + "partition", offset: ownPrefix + "offset",
+		group: ownPrefix + "group", stage: ownPrefix + "stage", errorType: []string{ownPrefix + "error.type"},
+		message: []string{ownPrefix + "error.message"}, stack: []string{ownPrefix + "error.stack"},
+	}, list)
+	var kept []view.Header
+	for _, h := range list {
+		if rest, escaped := strings.CutPrefix(h.Key, escapedPrefix); escaped {
+			kept = append(kept, view.Header{Key: ownPrefix + rest, Value: h.Value})
+		} else if !strings.HasPrefix(h.Key, ownPrefix) {
+			kept = append(kept, h)
+		}
+	}
+	p.Original.Headers = record.Headers(view.Wrap(kept))
+}
+
+func (p *Parsed) readForeign(f *framework, list []view.Header) {
+	p.Format = f.format
+	p.readFields(f, list)
+	if f.format == "kafka-connect" && p.Group != "" {
+		p.Group = "connect-" + p.Group // The consumer group that Connect gives a sink connector.
+	}
+	kept := make([]view.Header, 0, len(list))
+	failures := 0
+	for _, h := range list {
+		if h.Key == f.topic {
+			failures++
+		}
+		if !isErrorHeader(h.Key, f) {
+			kept = append(kept, h)
+		}
+	}
+	p.Original.Headers, p.Resends = record.Headers(view.Wrap(kept)), max(failures-1, 0)
+	if f.prepends {
+		p.restoreUndecodable(f, list)
+	}
+}
+
+// restoreUndecodable takes back the bytes that SmallRye moves into headers when it cannot decode them.
+func (p *Parsed) restoreUndecodable(f *framework, list []view.Header) {
+	const prefix = "deserialization-failure-"
+	key, value := f.find(list, prefix+"key-data"), f.find(list, prefix+"value-data")
+	keyFailed := string(f.find(list, prefix+"key")) == "true"
+	if data := f.find(list, prefix+"data"); key == nil && value == nil {
+		if keyFailed {
+			key = data
+		} else {
+			value = data
+		}
+	}
+	// A part that the record still has is newer than a header, which an earlier failure may have left.
+	if p.Original.Key == nil {
+		p.Original.Key = key
+	}
+	if p.Original.Value == nil {
+		p.Original.Value = value
+	}
+	if f.find(list, prefix+"reason") != nil {
+		p.Stage = string(handlers.StageDeserialize)
+		p.Origin.Topic = cmp.Or(p.Origin.Topic, string(f.find(list, prefix+"topic")))
+		// Undecodable bytes were not null. Without them, a resend would be a tombstone.
+		p.NoPayload = keyFailed && p.Original.Key == nil || !keyFailed && p.Original.Value == nil
+	}
+}
+
+func (p *Parsed) readFields(f *framework, list []view.Header) {
+	text := func(keys ...string) string { return string(f.find(list, keys...)) }
+	number := func(key string, bytes int) int64 {
+		n, ok := f.number(f.find(list, key), bytes)
+		if !ok {
+			p.Problem = "its header " + key + " is not a number"
+		}
+		return n
+	}
+	p.Origin = Place{Topic: text(f.topic), Partition: int32(number(f.partition, 4)), Offset: number(f.offset, 8)}
+	if ms := number(f.timestamp, 8); ms > 0 {
+		p.Original.Timestamp = time.UnixMilli(ms)
+	}
+	p.Group, p.Stage, p.ErrorType, p.Stack = text(f.group), text(f.stage), text(f.errorType...), text(f.stack...)
+	p.ErrorMessage = withCause(text(f.message...), cmp.Or(text(f.cause...), rootCause(p.Stack)))
+	for _, key := range f.details {
+		if value := text(key); value != "" {
+			p.Details = append(p.Details, Detail{key, names.Label(value)})
+		}
+	}
+}
+
+// find returns the newest value of the first of keys that has one.
+func (f *framework) find(list []view.Header, keys ...string) []byte {
+	for _, key := range keys {
+		var value []byte
+		for _, h := range list {
+			if h.Key == key && key != "" {
+				if value = h.Value; f.prepends {
+					break
+				}
+			}
+		}
+		if value != nil {
+			return value
+		}
+	}
+	return nil
+}
+
+// number returns -1 for a value that is absent, negative or unreadable. Only the last is not ok.
+func (f *framework) number(raw []byte, bytes int) (n int64, ok bool) {
+	switch {
+	case raw == nil:
+		return -1, true
+	case !f.binary:
+		n, err := strconv.ParseInt(string(raw), 10, bytes*8)
+		if err != nil {
+			return -1, false
+		}
+		return max(n, -1), true
+	case len(raw) != bytes:
+		return -1, false
+	case bytes == 4:
+		return max(int64(int32(binary.BigEndian.Uint32(raw))), -1), true
+	}
+	return max(int64(binary.BigEndian.Uint64(raw)), -1), true
+}
+
+const causedBy = "\nCaused by: "
+
+// rootCause returns the innermost exception of a Java stack trace.
+func rootCause(stack string) string {
+	at := strings.LastIndex(stack, causedBy)
+	if at < 0 {
+		return ""
+	}
+	line, _, _ := strings.Cut(stack[at+len(causedBy):], "\n")
+	return strings.TrimSpace(line)
+}
+
+// withCause adds the cause, unless the message already ends in it. Java frameworks often give only
+// their own wrapper's message, which is the same whatever went wrong.
+func withCause(message, cause string) string {
+	_, text, _ := strings.Cut(cause, ": ")
+	if message == "" {
+		return cause
+	}
+	if cause == "" || strings.Contains(message, cmp.Or(text, cause)) {
+		return message
+	}
+	return message + causedBy + cause
+}
+
+// AllDetails returns the facts that have no field in Letter.
+func (p *Parsed) AllDetails() []Detail {
+	l := p.Spillway
+	if l == nil {
+		return p.Details
+	}
+	all := []Detail{
+		{"stream", l.Stream}, {"node", l.Node}, {"part", string(l.Part)}, {"class", string(l.Class)},
+		{"destination", l.Destination}, {"attempts", strconv.Itoa(l.Attempts)}, {"Spillway id", l.ID},
+	}
+	if len(l.ErrorChain) > 1 {
+		all = append(all, Detail{"error chain", strings.Join(l.ErrorChain, "\n")})
+	}
+	if l.Trimmed {
+		all = append(all, Detail{"diagnostics", "trimmed to fit"})
+	}
+	return slices.DeleteFunc(all, func(d Detail) bool { return d.Value == "" })
+}
