@@ -1,0 +1,225 @@
+// Package cluster is the manager's own use of Kafka: listing topics, resending, and fetching one
+// record. It creates no topic. Its errors are marked as bad records, outages or fatal.
+package cluster
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/twmb/franz-go/pkg/sasl/plain"
+	"github.com/twmb/franz-go/pkg/sasl/scram"
+
+	"github.com/spillway-streams/spillway/handlers"
+	"github.com/spillway-streams/spillway/internal/view"
+	"github.com/spillway-streams/spillway/record"
+)
+
+// Config says how to reach Kafka.
+type Config struct {
+	Brokers []string
+	TLS     *tls.Config
+	SASL    SASL
+}
+
+// SASL is a login. An empty Mechanism means none.
+type SASL struct{ Mechanism, Username, Password string }
+
+// ParseMechanism returns a mechanism's name as Kafka spells it.
+func ParseMechanism(text string) (string, error) {
+	if name := strings.ToUpper(text); slices.Contains([]string{"PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"}, name) {
+		return name, nil
+	}
+	return "", errors.New("write PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512")
+}
+
+func (c Config) client(more ...kgo.Opt) (*kgo.Client, error) {
+	if len(c.Brokers) == 0 {
+		return nil, handlers.Fatal(errors.New("the manager has no Kafka brokers; give it --brokers"))
+	}
+	options := []kgo.Opt{kgo.SeedBrokers(c.Brokers...), kgo.ClientID("spillway-manager"), kgo.DisableClientMetrics()}
+	if c.TLS != nil {
+		options = append(options, kgo.DialTLSConfig(c.TLS))
+	}
+	switch login := (scram.Auth{User: c.SASL.Username, Pass: c.SASL.Password}); c.SASL.Mechanism {
+	case "PLAIN":
+		options = append(options, kgo.SASL(plain.Auth{User: login.User, Pass: login.Pass}.AsMechanism()))
+	case "SCRAM-SHA-256":
+		options = append(options, kgo.SASL(login.AsSha256Mechanism()))
+	case "SCRAM-SHA-512":
+		options = append(options, kgo.SASL(login.AsSha512Mechanism()))
+	}
+	client, err := kgo.NewClient(append(options, more...)...)
+	return client, handlers.Fatal(err)
+}
+
+// Client is a connection to Kafka.
+type Client struct{ client *kgo.Client }
+
+// Connect does no I/O yet.
+func (c Config) Connect() (*Client, error) {
+	// The broker is to judge a record's size, so the client's own limit is out of the way.
+	client, err := c.client(kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerBatchMaxBytes(96<<20), kgo.ProducerLinger(0),
+		kgo.MetadataMinAge(500*time.Millisecond), kgo.ManualFlushing())
+	if err != nil {
+		return nil, err
+	}
+	return &Client{client}, nil
+}
+
+// Close abandons whatever is not acknowledged.
+func (c *Client) Close() { c.client.Close() }
+
+func (c *Client) metadata(ctx context.Context, topics []kmsg.MetadataRequestTopic) ([]kmsg.MetadataResponseTopic, error) {
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	request := kmsg.NewPtrMetadataRequest()
+	request.Topics, request.AllowAutoTopicCreation = topics, false
+	response, err := request.RequestWith(ctx, c.client)
+	if err != nil {
+		return nil, classify(fmt.Errorf("ask Kafka about its topics: %w", err))
+	}
+	return response.Topics, nil
+}
+
+// Topics lists the topics that are not Kafka's own.
+func (c *Client) Topics(ctx context.Context) ([]string, error) {
+	topics, err := c.metadata(ctx, nil)
+	var names []string
+	for _, t := range topics {
+		if t.Topic != nil && !t.IsInternal {
+			names = append(names, *t.Topic)
+		}
+	}
+	return names, err
+}
+
+// Partitions returns how many partitions topic has.
+func (c *Client) Partitions(ctx context.Context, topic string) (int32, error) {
+	topics, err := c.metadata(ctx, []kmsg.MetadataRequestTopic{{Topic: &topic}})
+	switch {
+	case err != nil:
+		return 0, err
+	case len(topics) == 0 || topics[0].ErrorCode == kerr.UnknownTopicOrPartition.Code:
+		return 0, handlers.BadRecord(fmt.Errorf("the topic %s does not exist", topic))
+	case topics[0].ErrorCode != 0:
+		return 0, classify(fmt.Errorf("topic %s: %w", topic, kerr.ErrorForCode(topics[0].ErrorCode)))
+	case len(topics[0].Partitions) == 0:
+		return 0, handlers.Outage(fmt.Errorf("the topic %s has no partitions yet", topic))
+	}
+	return int32(len(topics[0].Partitions)), nil
+}
+
+func classify(err error) error {
+	code, isKafka := errors.AsType[*kerr.Error](err)
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	switch {
+	case err == nil:
+		return nil
+	case untrusted, isKafka && slices.Contains([]int16{29, 30, 31, 33, 34, 53, 54, 58, 65}, code.Code):
+		return handlers.Fatal(err)
+	case !isKafka, slices.Contains([]int16{45, 47, 49, 59, 90}, code.Code): // Sequences and epochs: send again.
+		return handlers.Outage(err)
+	case code == kerr.UnknownTopicOrPartition, code == kerr.CorruptMessage, !code.Retriable:
+		return handlers.BadRecord(err)
+	}
+	return handlers.Outage(err)
+}
+
+// Result is what became of one record: its offset, or an error. After an outage it may have been written.
+type Result struct {
+	Offset int64
+	Err    error
+}
+
+// Produce writes each record to its Topic and Partition. It waits out most outages by itself, without
+// repeats, until ctx ends. A refusal may be meant for a record's neighbour.
+func (c *Client) Produce(ctx context.Context, records []record.Record) []Result {
+	type answer struct {
+		index int
+		Result
+	}
+	results, answers := make([]Result, len(records)), make(chan answer, len(records))
+	for i, r := range records {
+		results[i].Err = handlers.Outage(errors.New("no acknowledgement came from Kafka"))
+		out := &kgo.Record{Topic: r.Topic, Partition: r.Partition, Key: r.Key, Value: r.Value, Timestamp: r.Timestamp}
+		for _, h := range view.Headers(r.Headers).List() {
+			out.Headers = append(out.Headers, kgo.RecordHeader(h))
+		}
+		c.client.Produce(ctx, out, func(out *kgo.Record, err error) { answers <- answer{i, Result{out.Offset, classify(err)}} })
+	}
+	err := c.client.Flush(ctx)
+	for range records {
+		if err != nil && len(answers) == 0 {
+			break
+		}
+		a := <-answers
+		if results[a.index] = a.Result; errors.Is(a.Err, kerr.UnknownTopicID) {
+			c.client.PurgeTopicsFromProducing(records[a.index].Topic) // It was created anew.
+		}
+	}
+	return results
+}
+
+// Fetch returns the record at a place, if it is still there.
+func (c Config) Fetch(ctx context.Context, at record.Origin) (record.Record, error) {
+	gone := handlers.BadRecord(fmt.Errorf("the record at %s is gone from its topic", at))
+	start := map[string]map[int32]kgo.Offset{at.Topic: {at.Partition: kgo.NewOffset().At(at.Offset)}}
+	client, err := c.client(kgo.ConsumePartitions(start), kgo.ConsumeResetOffset(kgo.NoResetOffset()), kgo.KeepControlRecords(),
+		kgo.FetchMaxPartitionBytes(64<<10))
+	if err != nil {
+		return record.Record{}, err
+	}
+	defer client.Close()
+	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
+	defer cancel()
+	if exists, err := (&Client{client}).reaches(ctx, at); err != nil {
+		return record.Record{}, err
+	} else if !exists {
+		return record.Record{}, gone
+	}
+	for {
+		fetches := client.PollRecords(ctx, 1)
+		if err := fetches.Err(); errors.Is(err, kerr.OffsetOutOfRange) {
+			return record.Record{}, gone
+		} else if err != nil {
+			return record.Record{}, classify(fmt.Errorf("fetch %s: %w", at, err))
+		}
+		if fetches.NumRecords() == 0 {
+			continue
+		}
+		r := fetches.Records()[0]
+		if r.Offset != at.Offset || r.Attrs.IsControl() { // Compaction has taken it.
+			return record.Record{}, gone
+		}
+		headers := make([]record.Header, len(r.Headers))
+		for i, h := range r.Headers {
+			headers[i] = record.Header(h)
+		}
+		return record.Record{Key: r.Key, Value: r.Value, Headers: record.NewHeaders(headers...), Timestamp: r.Timestamp}, nil
+	}
+}
+
+// reaches reports whether the partition exists, and ends after the offset.
+func (c *Client) reaches(ctx context.Context, at record.Origin) (bool, error) {
+	if count, err := c.Partitions(ctx, at.Topic); err != nil || at.Partition >= count {
+		return false, err
+	}
+	partition := kmsg.NewListOffsetsRequestTopicPartition()
+	partition.Partition, partition.Timestamp = at.Partition, -1
+	request := kmsg.NewPtrListOffsetsRequest()
+	request.Topics = []kmsg.ListOffsetsRequestTopic{{Topic: at.Topic, Partitions: []kmsg.ListOffsetsRequestTopicPartition{partition}}}
+	response, err := request.RequestWith(ctx, c.client)
+	if err != nil || len(response.Topics) == 0 || len(response.Topics[0].Partitions) == 0 {
+		return false, classify(errors.Join(fmt.Errorf("find the end of %s", at.Topic), err))
+	}
+	end := response.Topics[0].Partitions[0]
+	return at.Offset < end.Offset, classify(kerr.ErrorForCode(end.ErrorCode))
+}

@@ -1,0 +1,209 @@
+package config
+
+import (
+	"fmt"
+	"maps"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/spillway-streams/spillway/internal/manager/store"
+)
+
+// reader walks a YAML document and collects its mistakes.
+type reader struct {
+	file     string
+	getenv   func(string) string
+	mistakes []mistake
+	// visits bounds the walk, which aliases could otherwise multiply.
+	visits int
+}
+
+type mistake struct {
+	line int
+	text string
+}
+
+// fields has a function for each key that a mapping may have.
+type fields map[string]func(*yaml.Node)
+
+func (r *reader) fail(at *yaml.Node, format string, args ...any) {
+	r.mistakes = append(r.mistakes, mistake{at.Line, fmt.Sprintf(format, args...)})
+}
+
+func (r *reader) check(at *yaml.Node, err error) bool {
+	if err != nil {
+		r.fail(at, "%v", err)
+	}
+	return err == nil
+}
+
+func resolved(node *yaml.Node) *yaml.Node {
+	if node.Kind == yaml.AliasNode {
+		return node.Alias
+	}
+	return node
+}
+
+func isNull(node *yaml.Node) bool { return node.Kind == yaml.ScalarNode && node.Tag == "!!null" }
+
+// entries visits each key and value of a mapping.
+func (r *reader) entries(node *yaml.Node, what string, visit func(key, value *yaml.Node)) {
+	const maxVisits = 100_000
+	if node = resolved(node); node.Kind != yaml.MappingNode {
+		if !isNull(node) {
+			r.fail(node, "%s must be a mapping of name: value", what)
+		}
+		return
+	}
+	seen := map[string]int{}
+	for pair := range slices.Chunk(node.Content, 2) {
+		key := pair[0]
+		if r.visits++; r.visits >= maxVisits {
+			if r.visits == maxVisits {
+				r.fail(key, "the file has more than %d settings", maxVisits)
+			}
+			return
+		}
+		if line, repeated := seen[key.Value]; repeated {
+			r.fail(key, "%q is already set on line %d", key.Value, line)
+			continue
+		}
+		seen[key.Value] = key.Line
+		visit(key, resolved(pair[1]))
+	}
+}
+
+func (r *reader) mapping(node *yaml.Node, what string, known fields) {
+	r.entries(node, what, func(key, value *yaml.Node) {
+		if read := known[key.Value]; read != nil {
+			read(value)
+		} else {
+			r.fail(key, "%s has no setting %q; it has %s", what, key.Value, strings.Join(slices.Sorted(maps.Keys(known)), ", "))
+		}
+	})
+}
+
+// each visits the items of a list. A single item needs no list around it.
+func (r *reader) each(node *yaml.Node, visit func(*yaml.Node)) {
+	if node.Kind != yaml.SequenceNode {
+		if !isNull(node) {
+			visit(node)
+		}
+		return
+	}
+	for _, item := range node.Content {
+		visit(resolved(item))
+	}
+}
+
+func (r *reader) scalar(node *yaml.Node) (string, bool) {
+	if node.Kind != yaml.ScalarNode || isNull(node) || node.Value == "" {
+		r.fail(node, "one value is needed here")
+		return "", false
+	}
+	return node.Value, true
+}
+
+func (r *reader) text(into *string) func(*yaml.Node) {
+	return func(node *yaml.Node) { *into, _ = r.scalar(node) }
+}
+
+// parsed reads a value through parse, whose error is the mistake.
+func parsed[T any](r *reader, into *T, parse func(string) (T, error)) func(*yaml.Node) {
+	return func(node *yaml.Node) {
+		if text, ok := r.scalar(node); ok {
+			var err error
+			if *into, err = parse(text); err != nil {
+				r.fail(node, "%q: %v", text, err)
+			}
+		}
+	}
+}
+
+var variable = regexp.MustCompile(`\$\{(\w+)\}`)
+
+// expanded reads text in which ${NAME} stands for an environment variable.
+func (r *reader) expanded(into *string) func(*yaml.Node) {
+	return func(node *yaml.Node) {
+		text, _ := r.scalar(node)
+		*into = variable.ReplaceAllStringFunc(text, func(reference string) string {
+			name := reference[2 : len(reference)-1]
+			value := r.getenv(name)
+			if value == "" {
+				r.fail(node, "the environment variable %s is not set", name)
+			}
+			return value
+		})
+	}
+}
+
+func (r *reader) secret(into *string) func(*yaml.Node) {
+	return func(node *yaml.Node) {
+		if variable.FindString(node.Value) != node.Value {
+			r.fail(node, "a secret comes from the environment: write ${NAME}")
+			return
+		}
+		r.expanded(into)(node)
+	}
+}
+
+// list reads values with variables. Commas separate values too, so that one variable can hold several.
+func (r *reader) list(into *[]string, check func(string) error) func(*yaml.Node) {
+	return func(node *yaml.Node) {
+		r.each(node, func(item *yaml.Node) {
+			var text string
+			r.expanded(&text)(item)
+			for value := range strings.SplitSeq(text, ",") {
+				if value = strings.TrimSpace(value); value != "" && (check == nil || r.check(item, check(value))) {
+					*into = append(*into, value)
+				}
+			}
+		})
+	}
+}
+
+// path reads a file's name, which is relative to the configuration's own.
+func (r *reader) path(into *string) func(*yaml.Node) {
+	return func(node *yaml.Node) {
+		if r.expanded(into)(node); *into != "" && !filepath.IsAbs(*into) {
+			*into = filepath.Join(filepath.Dir(r.file), *into)
+		}
+	}
+}
+
+func (r *reader) boolean(into *bool) func(*yaml.Node) {
+	return func(node *yaml.Node) {
+		switch strings.ToLower(node.Value) {
+		case "true", "yes", "on":
+			*into = true
+		case "false", "no", "off":
+			*into = false
+		default:
+			r.fail(node, "%q: write true or false", node.Value)
+		}
+	}
+}
+
+func (r *reader) positiveAge(into *time.Duration) func(*yaml.Node) {
+	return parsed(r, into, func(text string) (time.Duration, error) {
+		age, err := store.ParseAge(text)
+		if err == nil && age == 0 {
+			err = fmt.Errorf("it must be above zero; leave the setting out for its default")
+		}
+		return age, err
+	})
+}
+
+func count(text string) (int, error) {
+	n, err := strconv.Atoi(text)
+	if err != nil || n < 1 {
+		return 0, fmt.Errorf("write a whole number above zero")
+	}
+	return n, nil
+}

@@ -1,0 +1,223 @@
+package triage
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spillway-streams/spillway/handlers"
+	"github.com/spillway-streams/spillway/handlers/deadletter"
+	"github.com/spillway-streams/spillway/internal/manager/cluster"
+	"github.com/spillway-streams/spillway/internal/manager/letter"
+	"github.com/spillway-streams/spillway/internal/manager/store"
+	"github.com/spillway-streams/spillway/internal/names"
+	"github.com/spillway-streams/spillway/internal/partitioner"
+	"github.com/spillway-streams/spillway/record"
+)
+
+// Route is why a resend goes where it does.
+type Route string
+
+// The routes.
+const (
+	RouteRedrive Route = "redrive"
+	RouteTopic   Route = "topic"
+	RouteSource  Route = "source"
+)
+
+// refusal is why a letter is not resent. It is the same for all letters with that trouble.
+func refusal(format string, args ...any) error {
+	return handlers.BadRecord(fmt.Errorf(format, args...))
+}
+
+func isRefusal(err error) bool { return handlers.ClassOf(err) == handlers.ClassBadRecord }
+
+var errHeldBack = refusal("an earlier letter with the same key was not sent, and this one would overtake it")
+
+// resend is a letter that is ready to go.
+type resend struct {
+	store.Send
+	route  Route
+	record record.Record
+}
+
+// planner turns letters into resends. Dry runs and jobs share it, so that they agree.
+type planner struct {
+	*Service
+	work store.Work
+	// job is nil in a dry run, which changes nothing and goes on if Kafka cannot be asked.
+	job    *store.Job
+	client *cluster.Client
+	// unreachable is why a dry run stopped asking Kafka.
+	unreachable error
+	topics      map[string]topicInfo
+	// stuck has the keyMark of each letter that was not sent.
+	stuck map[int64]bool
+}
+
+type topicInfo struct {
+	partitions int32
+	err        error
+}
+
+func (s *Service) newPlanner(work store.Work, job *store.Job) *planner {
+	return &planner{Service: s, work: work, job: job, topics: map[string]topicInfo{}, stuck: map[int64]bool{}}
+}
+
+func (p *planner) close() {
+	if p.client != nil {
+		p.client.Close()
+	}
+}
+
+// keyMark stands for the letters that must stay in order with l. It is 0 for a null key, which has none.
+func keyMark(l *store.Full) int64 {
+	key := l.Original().Key
+	if key == nil {
+		return 0
+	}
+	return letter.Hash(l.Workflow, l.Group, l.Source().Topic, string(key))
+}
+
+// plan is given letters in their order. If its error is a refusal, it holds back the key's later letters.
+func (p *planner) plan(ctx context.Context, l *store.Full) (resend, error) {
+	out, err := p.build(ctx, l)
+	if mark := keyMark(l); err == nil && p.stuck[mark] {
+		err = errHeldBack
+	} else if mark != 0 && isRefusal(err) {
+		p.stuck[mark] = true
+	}
+	return out, err
+}
+
+func (p *planner) build(ctx context.Context, l *store.Full) (resend, error) {
+	missing := l.NoPayload && !l.Fetched
+	if missing && !l.Origin.Exact() {
+		return resend{}, refusal("it came without its payload, and does not say where the original is")
+	} else if missing && !p.work.FetchMissing {
+		return resend{}, refusal("it came without its payload, so a resend would write a tombstone; fetch the original first")
+	}
+	topic, route, err := p.route(l, p.work.Target)
+	if err != nil {
+		return resend{}, err
+	}
+	count, err := p.partitions(ctx, topic)
+	if err != nil {
+		return resend{}, err
+	}
+	out := resend{Send: store.Send{Letter: l.ID, Topic: topic}, route: route}
+	if missing {
+		if p.job == nil {
+			return out, nil
+		}
+		if err := p.fetch(ctx, l, store.Cause{Actor: p.job.Actor, Reason: p.job.Reason}); err != nil {
+			return resend{}, err
+		}
+	}
+
+	workflow := p.Workflows.Named(l.Workflow)
+	r, err := change(ctx, l, workflow.Changes)
+	if err != nil {
+		return resend{}, err
+	}
+	out.Content = letter.ContentMark(r)
+	stamp := r.Timestamp
+	if route == RouteRedrive {
+		again := *l.Parsed.Spillway
+		again.Record.Key, again.Record.Value, again.Record.Headers = r.Key, r.Value, r.Headers
+		r, out.Place = deadletter.ToRecord(again), letter.RedriveMark(l.Group, l.Origin, again.Redrives+1)
+	}
+	// With its old time, retention could take the record before anyone reads it.
+	if r.Timestamp = time.Now(); workflow.KeepTimestamp && stamp.UnixMilli() > 0 {
+		r.Timestamp = stamp
+	}
+	r.Topic, r.Partition = topic, choosePartition(l, r.Key, route, count)
+	out.record = r
+	return out, nil
+}
+
+// choosePartition keeps a record in its own partition where there is one, whatever partitioner put it there.
+func choosePartition(l *store.Full, key []byte, route Route, count int32) int32 {
+	own, original := l.Source().Partition, l.Original().Key
+	sameKey := string(key) == string(original) && (key == nil) == (original == nil)
+	switch {
+	case own >= 0 && (key == nil || route == RouteRedrive || route == RouteSource && sameKey && own < count):
+		return own % count
+	case key != nil:
+		return partitioner.Murmur2(key, count)
+	}
+	return max(l.ReadAt.Partition, 0) % count
+}
+
+// route returns where l goes: to the topic chosen for the job, else its redrive topic, else its workflow's target.
+func (s *Service) route(l *store.Full, chosen store.Target) (string, Route, error) {
+	source, redrive := l.Source().Topic, l.RedriveTopic
+	if redrive == source {
+		redrive = "" // A header is not a choice to resend to the source.
+	}
+	target := cmp.Or(chosen, store.Target{To: redrive}, s.Workflows.Named(l.Workflow).Target)
+	topic := target.Topic(source)
+	switch {
+	case target == store.Target{}:
+		return "", "", refusal("it has no redrive topic and its workflow has no target; name a topic to resend to")
+	case topic == "":
+		return "", "", refusal("it does not say which topic it came from; name a topic to resend to")
+	case names.CheckTopic(topic) != nil, strings.HasPrefix(topic, "__"), chosen == store.Target{} && redrive != "" && topic != redrive:
+		return "", "", refusal("its headers lead to a topic name that is illegal, or reserved for Kafka")
+	case s.Workflows.Reading(topic) != nil:
+		return "", "", refusal("%s is a dead-letter topic that the manager reads, so the letter would come straight back", topic)
+	case topic == source:
+		return topic, RouteSource, nil
+	case topic == redrive:
+		return topic, RouteRedrive, nil
+	}
+	return topic, RouteTopic, nil
+}
+
+func (p *planner) partitions(ctx context.Context, topic string) (int32, error) {
+	if info, known := p.topics[topic]; known {
+		return info.partitions, info.err
+	}
+	if p.unreachable != nil {
+		return 1, nil
+	}
+	var info topicInfo
+	if p.client == nil {
+		p.client, info.err = p.Kafka.Connect()
+	}
+	if info.err == nil {
+		info.partitions, info.err = p.client.Partitions(ctx, topic)
+	}
+	switch class := handlers.ClassOf(info.err); {
+	case class == handlers.ClassOutage && p.job != nil:
+		return 0, info.err
+	case class == handlers.ClassOutage:
+		p.unreachable = info.err
+		return 1, nil
+	case class == handlers.ClassFatal && p.job == nil:
+		info.err = handlers.BadRecord(info.err)
+	}
+	p.topics[topic] = info
+	return info.partitions, info.err
+}
+
+// fetch gets the record of a letter that came without it, and stores it with the letter.
+func (s *Service) fetch(ctx context.Context, l *store.Full, cause store.Cause) error {
+	r, err := s.Kafka.Fetch(ctx, record.Origin(l.Origin))
+	if err != nil {
+		return err
+	}
+	// A topic that was created anew has other records at the old offsets.
+	known := l.Parsed.Original.Timestamp
+	if !known.IsZero() && !known.Equal(r.Timestamp) || known.IsZero() && r.Timestamp.After(l.FailedAt.Add(time.Minute)) {
+		return handlers.BadRecord(errors.New("the record now at its origin is newer than the failure; the topic may have been recreated"))
+	}
+	if err := s.Store.SetVersion(ctx, l.ID, store.Fetched, &r, cause); err != nil {
+		return err
+	}
+	l.Fetched, l.FetchedRecord = true, &r
+	return nil
+}
