@@ -30,10 +30,13 @@ func ParsePath(text string) (Path, error) {
 // Text returns the field: a string without its quotes, anything else as it is written. Null is not found.
 func (p Path) Text(data []byte) (text string, found bool) {
 	field := gjson.GetBytes(data, string(p))
-	if field.Type == gjson.String {
+	switch field.Type {
+	case gjson.Null:
+		return "", false
+	case gjson.String:
 		return field.Str, true
 	}
-	return field.Raw, field.Type != gjson.Null
+	return field.Raw, true
 }
 
 // Set returns data with the field set to the JSON value. Every other byte stays as it was.

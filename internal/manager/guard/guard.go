@@ -31,7 +31,7 @@ const (
 
 // ParseRole reads a role.
 func ParseRole(text string) (Role, error) {
-	if role := Role(text); role == Viewer || role == Operator {
+	if role := Role(strings.ToLower(text)); role == Viewer || role == Operator {
 		return role, nil
 	}
 	return "", errors.New("write viewer or operator")

@@ -35,7 +35,7 @@ func generalise(text string) string {
 			end++
 		}
 		if word := strings.TrimRight(text[i:end], ".-"); word != "" {
-			if !strings.ContainsAny(word, "0123456789@") || isStatus(previous, word) {
+			if !strings.ContainsFunc(word, varies) || isStatus(previous, word) {
 				out = append(out, word...)
 			} else if shorter, list := cutListTail(out); list {
 				out = shorter
@@ -53,6 +53,8 @@ func generalise(text string) string {
 	}
 	return strings.TrimSpace(names.Cut(string(out), patternLimit))
 }
+
+func varies(r rune) bool { return '0' <= r && r <= '9' || r == '@' }
 
 func inWord(c byte) bool {
 	return 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' || '0' <= c && c <= '9' || c >= 0x80 ||

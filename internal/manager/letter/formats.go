@@ -5,10 +5,11 @@ import (
 	"strings"
 )
 
-// The formats that are not in the table of frameworks.
+// The formats that need more than their row in the table of frameworks, or have none.
 const (
-	FormatSpillway = "spillway"
-	FormatUnknown  = "unknown"
+	formatSpillway = "spillway"
+	formatConnect  = "kafka-connect"
+	formatUnknown  = "unknown"
 )
 
 // framework says how another system describes a failure. Every name is a whole header key.
@@ -56,7 +57,7 @@ func frameworks() []framework {
 	const connect, streams, share = "__connect.errors.", "__streams.errors.", "__dlq.errors."
 	return []framework{
 		{
-			format: "kafka-connect",
+			format: formatConnect,
 			topic:  connect + "topic", partition: connect + "partition", offset: connect + "offset",
 			group: connect + "connector.name", stage: connect + "stage",
 			errorType: []string{connect + "exception.class.name"}, message: []string{connect + "exception.message"},

@@ -7,7 +7,9 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unicode/utf8"
 
+	"github.com/spillway-streams/spillway/internal/names"
 	"github.com/spillway-streams/spillway/record"
 )
 
@@ -23,8 +25,8 @@ func (id ID) MarshalText() ([]byte, error) { return []byte(id.String()), nil }
 // UnmarshalText reads what String wrote.
 func (id *ID) UnmarshalText(text []byte) error {
 	n, err := strconv.ParseInt(string(text), 10, 64)
-	if err != nil || n <= 0 {
-		return errors.New("a letter's id is a positive number")
+	if err != nil || n < 0 {
+		return errors.New("a letter's id is a whole number")
 	}
 	*id = ID(n)
 	return nil
@@ -111,7 +113,20 @@ func (l *Letter) Source() Place {
 	return l.Origin
 }
 
+// Label is names.Label, but does not copy the short ASCII text that most labels are.
+func Label(text string) string {
+	for i := range len(text) {
+		if i == 255 || text[i] < ' ' || text[i] > '~' {
+			return names.Label(text)
+		}
+	}
+	return text
+}
+
 // Clean returns text as valid UTF-8 without NUL, which every database takes.
 func Clean(text string) string {
-	return strings.ReplaceAll(strings.ToValidUTF8(text, "\uFFFD"), "\x00", "\uFFFD")
+	if !utf8.ValidString(text) {
+		text = strings.ToValidUTF8(text, "\uFFFD")
+	}
+	return strings.ReplaceAll(text, "\x00", "\uFFFD")
 }

@@ -24,13 +24,13 @@ type Parsed struct {
 	// Pattern is the error's text without the parts that differ from letter to letter.
 	Pattern string
 	Stack   string
-	Details []Detail
+	Details []Fact
 	// Spillway is set for a sound Spillway letter.
 	Spillway *handlers.Letter
 }
 
-// Detail is a fact that only some frameworks give.
-type Detail struct {
+// Fact is a fact that only some frameworks give.
+type Fact struct {
 	Name  string `json:"name"`
 	Value string `json:"value"`
 }
@@ -38,7 +38,7 @@ type Detail struct {
 // Recognise reads r. Where several frameworks have left headers, the last to write counts.
 func Recognise(r record.Record) *Parsed {
 	p := &Parsed{Raw: r, Original: record.Record{Key: r.Key, Value: r.Value, Headers: r.Headers}}
-	p.Format, p.State, p.FailedAt = FormatUnknown, New, r.Timestamp
+	p.Format, p.State, p.FailedAt = formatUnknown, New, r.Timestamp
 	p.ReadAt, p.Origin = Place(r.Origin()), Place{Partition: -1, Offset: -1}
 
 	list := view.Headers(r.Headers).List()
@@ -53,10 +53,12 @@ func Recognise(r record.Record) *Parsed {
 			writer = f
 		}
 	}
-	if writer != nil {
+	if writer != nil && isSpillwayAsConnect(r.Headers, writer) {
+		p.readSpillway(list)
+	} else if writer != nil {
 		p.readForeign(writer, list)
 	}
-	if p.Format == FormatUnknown {
+	if p.Format == formatUnknown {
 		p.Problem = "it has no error headers that the manager knows"
 	}
 	p.NoPayload = p.NoPayload || p.Spillway == nil && p.Original.Key == nil && p.Original.Value == nil
@@ -67,8 +69,8 @@ func Recognise(r record.Record) *Parsed {
 		}
 	}
 	p.MessageType = cmp.Or(p.MessageType, record.NoType)
-	for _, text := range []*string{&p.Origin.Topic, &p.Group, &p.Stage, &p.ErrorType, &p.MessageType, &p.RedriveTopic} {
-		*text = names.Label(*text)
+	for _, text := range [...]*string{&p.Origin.Topic, &p.Group, &p.Stage, &p.ErrorType, &p.MessageType, &p.RedriveTopic} {
+		*text = Label(*text)
 	}
 	p.ErrorMessage = Clean(p.ErrorMessage)
 	p.Fingerprint, p.Pattern = fingerprint(p.Stage, p.ErrorType, p.ErrorMessage)
@@ -81,8 +83,19 @@ func isOwn(key string) bool {
 	return key == ownPrefix+"version" || key == ownPrefix+"id" || key == ownPrefix+"error.message"
 }
 
+// isSpillwayAsConnect reports whether Connect's headers describe the same failure as Spillway's before
+// them. A policy made from Connect's settings writes both.
+func isSpillwayAsConnect(headers record.Headers, f *framework) bool {
+	same := func(own, other string) bool {
+		a, found := headers.Get(ownPrefix + own)
+		b, _ := headers.Get(other)
+		return found && a == b
+	}
+	return f.format == formatConnect && same("topic", f.topic) && same("partition", f.partition) && same("offset", f.offset)
+}
+
 func (p *Parsed) readSpillway(list []view.Header) {
-	p.Format = FormatSpillway
+	p.Format = formatSpillway
 	l, err := deadletter.FromRecord(p.Raw)
 	if err != nil {
 		p.readBrokenSpillway(list)
@@ -115,7 +128,7 @@ func (p *Parsed) readBrokenSpillway(list []view.Header) {
 func (p *Parsed) readForeign(f *framework, list []view.Header) {
 	p.Format = f.format
 	p.readFields(f, list)
-	if f.format == "kafka-connect" && p.Group != "" {
+	if f.format == formatConnect && p.Group != "" {
 		p.Group = "connect-" + p.Group // The consumer group that Connect gives a sink connector.
 	}
 	kept := make([]view.Header, 0, len(list))
@@ -178,7 +191,7 @@ func (p *Parsed) readFields(f *framework, list []view.Header) {
 	p.ErrorMessage = withCause(text(f.message...), cmp.Or(text(f.cause...), rootCause(p.Stack)))
 	for _, key := range f.details {
 		if value := text(key); value != "" {
-			p.Details = append(p.Details, Detail{key, names.Label(value)})
+			p.Details = append(p.Details, Fact{key, names.Label(value)})
 		}
 	}
 }
@@ -246,20 +259,20 @@ func withCause(message, cause string) string {
 }
 
 // AllDetails returns the facts that have no field in Letter.
-func (p *Parsed) AllDetails() []Detail {
+func (p *Parsed) AllDetails() []Fact {
 	l := p.Spillway
 	if l == nil {
 		return p.Details
 	}
-	all := []Detail{
+	all := []Fact{
 		{"stream", l.Stream}, {"node", l.Node}, {"part", string(l.Part)}, {"class", string(l.Class)},
 		{"destination", l.Destination}, {"attempts", strconv.Itoa(l.Attempts)}, {"Spillway id", l.ID},
 	}
 	if len(l.ErrorChain) > 1 {
-		all = append(all, Detail{"error chain", strings.Join(l.ErrorChain, "\n")})
+		all = append(all, Fact{"error chain", strings.Join(l.ErrorChain, "\n")})
 	}
 	if l.Trimmed {
-		all = append(all, Detail{"diagnostics", "trimmed to fit"})
+		all = append(all, Fact{"diagnostics", "trimmed to fit"})
 	}
-	return slices.DeleteFunc(all, func(d Detail) bool { return d.Value == "" })
+	return slices.DeleteFunc(all, func(d Fact) bool { return d.Value == "" })
 }

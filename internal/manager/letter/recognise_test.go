@@ -100,6 +100,18 @@ func TestSpillwayLetterKeepsAnotherFrameworksHeaders(t *testing.T) {
 	}
 }
 
+func TestSpillwayLetterWithConnectsHeadersIsStillSpillways(t *testing.T) {
+	source := managertest.Order(1, "k")
+	for topic, want := range map[string]string{"orders": "spillway", "billing.dlq": "kafka-connect"} { // A connector can read a dead-letter topic.
+		r := managertest.Spillway(source, "e", 0)
+		r.Headers = record.NewHeaders(append(r.Headers.All(), prefixed("__connect.errors.", "topic", topic, "partition", "0", "offset", "1")...)...)
+		p := letter.Recognise(r)
+		if p.Format != want || p.Original.Headers.Equal(source.Headers) != (want == "spillway") {
+			t.Errorf("from %s: got %s with the headers %q", topic, p.Format, p.Original.Headers.All())
+		}
+	}
+}
+
 func TestMissingPayloadIsToldFromATombstone(t *testing.T) {
 	for key, want := range map[string]bool{"": true, "k": false} {
 		r := managertest.Streams(record.Record{Topic: "orders"}, "send failed")

@@ -48,12 +48,12 @@ func Streams(source record.Record, message string) record.Record {
 	return r
 }
 
-// Incoming returns r as the workflow shop reads it at an offset of the topic dlq.
-func Incoming(r record.Record, offset int64) store.Incoming {
+// Parsed returns r as the workflow shop reads it at an offset of the topic dlq.
+func Parsed(r record.Record, offset int64) *letter.Parsed {
 	r.Topic, r.Offset = "dlq", offset
 	p := letter.Recognise(r)
 	p.Workflow = "shop"
-	return store.Incoming{Parsed: p, TopicID: "first"}
+	return p
 }
 
 // Add stores records as the next in the topic dlq, and returns their ids.
@@ -62,7 +62,7 @@ func Add(t testing.TB, s *store.Store, records ...record.Record) []letter.ID {
 	last := Must(s.LastID(t.Context()))(t)
 	batch := make([]store.Incoming, len(records))
 	for i, r := range records {
-		batch[i] = Incoming(r, int64(last)+int64(i))
+		batch[i] = store.Prepare(Parsed(r, int64(last)+int64(i)), "first")
 	}
 	if added := Must(s.Add(t.Context(), batch))(t); added != len(records) {
 		t.Fatalf("stored %d of %d letters", added, len(records))

@@ -5,27 +5,27 @@ import (
 	"context"
 	"slices"
 	"strconv"
-	"time"
 
 	"github.com/spillway-streams/spillway/internal/manager/letter"
 )
 
-const hour = int64(time.Hour / time.Millisecond)
-
-// Incoming is a letter on its way in. Its Workflow and Traits are filled in.
+// Incoming is a letter on its way in, with all that can be worked out before its transaction begins.
 type Incoming struct {
-	*letter.Parsed
-	// TopicID tells the dead-letter topic from an earlier one of the same name.
-	TopicID string
-}
-
-// arrival is an Incoming with all that can be worked out before the transaction begins.
-type arrival struct {
 	*letter.Parsed
 	identity []byte
 	kind     int64
-	body     []any
-	traits   string
+	// The row of letters lacks its id and its times, and that of bodies its id.
+	letterRow, bodyRow []any
+	traits             []traitRow
+}
+
+// Prepare takes a letter whose Workflow and Traits are filled in. topicID tells its dead-letter
+// topic from an earlier one of the same name.
+func Prepare(p *letter.Parsed, topicID string) Incoming {
+	in := Incoming{Parsed: p, identity: p.Identity(topicID), kind: kindOf(&p.Letter), traits: appendTraits(nil, p.Traits, 0, 0)}
+	in.letterRow = []any{nil, nil, nil, in.identity, in.kind, int64(p.Origin.Partition), p.Origin.Offset, int64(p.Resends), encodeTraits(p.Traits), p.ErrorMessage}
+	in.bodyRow = recordRow(p.Raw, nil, int64(p.ReadAt.Partition), p.ReadAt.Offset)
+	return in
 }
 
 func kindOf(l *letter.Letter) int64 {
@@ -43,12 +43,8 @@ func encodeTraits(traits map[string]string) string {
 // Add stores the letters that it does not yet have, and returns how many those were. It links each
 // to the resend that it came from, if any.
 func (s *Store) Add(ctx context.Context, batch []Incoming) (added int, err error) {
-	arrivals := make([]arrival, len(batch))
-	for i, l := range batch {
-		arrivals[i] = arrival{l.Parsed, l.Identity(l.TopicID), kindOf(&l.Letter), recordColumns(l.Raw), encodeTraits(l.Traits)}
-	}
 	err = s.write(ctx, func(tx *txn) error {
-		fresh, err := tx.unseen(ctx, arrivals)
+		fresh, err := tx.unseen(ctx, slices.Clone(batch))
 		if added = len(fresh); err != nil || added == 0 {
 			return err
 		}
@@ -61,7 +57,7 @@ func (s *Store) Add(ctx context.Context, batch []Incoming) (added int, err error
 }
 
 // unseen leaves out what is already stored, and repeats within the batch.
-func (tx *txn) unseen(ctx context.Context, arrivals []arrival) ([]arrival, error) {
+func (tx *txn) unseen(ctx context.Context, arrivals []Incoming) ([]Incoming, error) {
 	byPartition := map[[letter.IdentityPrefix]byte][][]byte{}
 	for _, a := range arrivals {
 		prefix := [letter.IdentityPrefix]byte(a.identity)
@@ -92,19 +88,14 @@ func (tx *txn) unseen(ctx context.Context, arrivals []arrival) ([]arrival, error
 			seen[string(identity)] = true
 		}
 	}
-	return slices.DeleteFunc(arrivals, func(a arrival) bool {
+	return slices.DeleteFunc(arrivals, func(a Incoming) bool {
 		repeat := seen[string(a.identity)]
 		seen[string(a.identity)] = true
 		return repeat
 	}), nil
 }
 
-type hourKey struct {
-	hour                  int64
-	workflow, fingerprint string
-}
-
-func (tx *txn) store(ctx context.Context, fresh []arrival) error {
+func (tx *txn) store(ctx context.Context, fresh []Incoming) error {
 	id, err := tx.reserve(ctx, "letters", len(fresh))
 	if err != nil {
 		return err
@@ -113,7 +104,7 @@ func (tx *txn) store(ctx context.Context, fresh []arrival) error {
 		of          *letter.Parsed
 		first, last int64
 	}
-	spans, hours := map[int64]*span{}, map[hourKey]int64{}
+	spans, slots := map[int64]*span{}, slotCounts{}
 	letters, bodies := make([][]any, len(fresh)), make([][]any, len(fresh))
 	var traits []traitRow
 	for i, a := range fresh {
@@ -122,16 +113,18 @@ func (tx *txn) store(ctx context.Context, fresh []arrival) error {
 		if failedAt <= 0 || failedAt > tx.now+24*hour {
 			failedAt = tx.now // The record has no time, or one that would pin it to the top of every list.
 		}
-		letters[i] = []any{id, a.identity, a.kind, failedAt, tx.now, int64(a.Origin.Partition), a.Origin.Offset, int64(a.Resends), a.traits, a.ErrorMessage}
-		bodies[i] = append(append(make([]any, 0, 7), id, int64(a.ReadAt.Partition), a.ReadAt.Offset), a.body...)
-		traits = appendTraits(traits, a.Traits, failedAt, id)
+		letters[i], bodies[i] = a.letterRow, a.bodyRow
+		letters[i][0], letters[i][1], letters[i][2], bodies[i][0] = id, failedAt, tx.now, id
+		for _, t := range a.traits {
+			traits = append(traits, traitRow{t.trait, failedAt, id})
+		}
 		if s := spans[a.kind]; s != nil {
 			s.first, s.last = min(s.first, failedAt), max(s.last, failedAt)
 		} else {
 			spans[a.kind] = &span{a.Parsed, failedAt, failedAt}
 		}
 		tx.totals[kindState{a.kind, 0}]++
-		hours[hourKey{failedAt / hour, a.Workflow, a.Fingerprint}]++
+		slots.add(&a.Letter, failedAt, tx.now, 1)
 		id++
 	}
 	var kinds [][]any
@@ -148,8 +141,7 @@ func (tx *txn) store(ctx context.Context, fresh []arrival) error {
 	if err := tx.insert(ctx, `kinds`, kinds, widen); err != nil {
 		return err
 	}
-	const target = `letters (id, identity, kind, failed_at, ingested_at, origin_partition, origin_offset, resends, traits, error)`
-	if err := tx.insert(ctx, target, letters, ""); err != nil {
+	if err := tx.insertLetters(ctx, letters); err != nil {
 		return err
 	}
 	if err := tx.insert(ctx, `bodies`, bodies, ""); err != nil {
@@ -158,13 +150,22 @@ func (tx *txn) store(ctx context.Context, fresh []arrival) error {
 	if err := tx.insertTraits(ctx, traits); err != nil {
 		return err
 	}
-	return tx.countHours(ctx, hours)
+	return tx.countSlots(ctx, slots)
 }
 
-func (tx *txn) countHours(ctx context.Context, hours map[hourKey]int64) error {
-	var rows [][]any
-	for key, n := range hours {
-		rows = append(rows, []any{key.hour, key.workflow, key.fingerprint, n})
+// insertLetters takes rows whose ids follow each other, and are above all that are stored.
+func (tx *txn) insertLetters(ctx context.Context, rows [][]any) error {
+	const columns = `failed_at, ingested_at, identity, kind, origin_partition, origin_offset, resends, traits, error)`
+	if tx.postgres {
+		return tx.insert(ctx, `letters (id, `+columns, rows, "")
 	}
-	return tx.insert(ctx, `hours`, rows, `ON CONFLICT (hour, workflow, fingerprint) DO UPDATE SET n = hours.n + excluded.n`)
+	// For a statement that gives ids, SQLite copies every index page that it touches, in case one is
+	// not a number. So only the first row gives its id, and SQLite counts on from there.
+	if err := tx.insert(ctx, `letters (id, `+columns, rows[:1], ""); err != nil {
+		return err
+	}
+	for i := range rows {
+		rows[i] = rows[i][1:]
+	}
+	return tx.insert(ctx, `letters (`+columns, rows[1:], "")
 }

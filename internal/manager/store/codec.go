@@ -53,12 +53,12 @@ func decodeHeaders(data []byte) (record.Headers, error) {
 	return record.Headers(view.Wrap(list)), nil
 }
 
-// recordColumns returns stamp, key, value and headers.
-func recordColumns(r record.Record) []any {
-	return []any{r.Timestamp.UnixMilli(), r.Key, r.Value, encodeHeaders(r.Headers)}
+// recordRow returns the columns first, and then stamp, key, value and headers.
+func recordRow(r record.Record, first ...any) []any {
+	return append(append(make([]any, 0, len(first)+4), first...), r.Timestamp.UnixMilli(), r.Key, r.Value, encodeHeaders(r.Headers))
 }
 
-// storedRecord reads what recordColumns wrote.
+// storedRecord reads what recordRow wrote.
 type storedRecord struct {
 	stamp               int64
 	key, value, headers []byte

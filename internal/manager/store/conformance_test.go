@@ -96,8 +96,8 @@ func keepsBytes(t *testing.T, open mt.Opener) {
 func storesOnce(t *testing.T, open mt.Opener) {
 	batch := func(topicID string, shift int64) (letters []store.Incoming) {
 		for i := range 100 {
-			own, foreign := mt.Incoming(mt.Spillway(mt.Order(i, "k"), "e", 0), int64(i)+shift), mt.Incoming(mt.Streams(mt.Order(i, "k"), "e"), int64(100+i))
-			own.TopicID, foreign.TopicID = topicID, topicID
+			own := store.Prepare(mt.Parsed(mt.Spillway(mt.Order(i, "k"), "e", 0), int64(i)+shift), topicID)
+			foreign := store.Prepare(mt.Parsed(mt.Streams(mt.Order(i, "k"), "e"), int64(100+i)), topicID)
 			letters = append(letters, own, foreign, own)
 		}
 		return letters
@@ -128,9 +128,9 @@ func filtersAgree(t *testing.T, open mt.Opener) {
 		source.Topic, source.Partition = pick("orders", "refunds", "clicks"), random.Int32N(2)
 		l := mt.Letter(source, pick("timeout after 1s", "timeout after 22s", "no such user"), 0)
 		l.Group, l.MessageType, l.FailedAt = pick("a", "b"), pick("X", "Y"), now.Add(-time.Duration(random.IntN(40))*time.Hour)
-		in := mt.Incoming(deadletter.ToRecord(l), int64(i))
+		in := mt.Parsed(deadletter.ToRecord(l), int64(i))
 		in.Workflow, in.Traits = pick("shop", "web"), map[string]string{"tenant": pick("1", "2", "3"), "tier": pick("gold", "x=y")}
-		batch = append(batch, in)
+		batch = append(batch, store.Prepare(in, "first"))
 	}
 	mt.Must(s.Add(t.Context(), batch))(t)
 	finish(t, s, store.Dismiss, find(t, s, store.Filter{Partition: []string{"1"}})...)
@@ -181,7 +181,7 @@ func filtersAgree(t *testing.T, open mt.Opener) {
 		equal(t, "groups of "+query, wantGroups, gotGroups)
 	}
 
-	for _, span := range []time.Duration{time.Hour, 24 * time.Hour, 30 * 24 * time.Hour} {
+	for _, span := range []time.Duration{time.Hour, 8 * time.Hour, 24 * time.Hour, 30 * 24 * time.Hour} {
 		line := mt.Must(s.Timeline(t.Context(), []string{"web"}, span))(t)
 		want := map[string][]int64{}
 		for _, l := range all {

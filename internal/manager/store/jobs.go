@@ -88,10 +88,10 @@ func (w Work) Check() error {
 // JobSpec asks for a job.
 type JobSpec struct {
 	Work
-	Filter Filter    `json:"filter,omitzero" required:"false"`
-	All    bool      `json:"all,omitempty" doc:"Must be set if the filter is empty."`
-	UpTo   letter.ID `json:"up_to,omitempty" doc:"From a dry run: leave out letters that have arrived since."`
-	Reason string    `json:"reason,omitempty" maxLength:"1000" doc:"Why. It goes into each letter's history, and only a dry run can do without."`
+	Filter Filter     `json:"filter,omitzero" required:"false"`
+	All    bool       `json:"all,omitempty" doc:"Must be set if the filter is empty."`
+	UpTo   *letter.ID `json:"up_to,omitempty" doc:"From a dry run: leave out letters that have arrived since."`
+	Reason string     `json:"reason,omitempty" maxLength:"1000" doc:"Why. It goes into each letter's history, and only a dry run can do without."`
 }
 
 // JobState is where a job stands.

@@ -174,6 +174,15 @@ func links(t *testing.T, open mt.Opener) {
 		equal(t, test.name, want, []any{parent.State, parent.Next, child.Previous, child.Resends, child.Source()})
 	}
 
+	twins := mt.Add(t, s, mt.Order(10, "k"), mt.Order(10, "k"))
+	resend(t, s, twins[0], 10, nil)
+	resend(t, s, twins[1], 11, nil)
+	var previous []letter.ID
+	for _, l := range mt.Must(s.Load(t.Context(), mt.Add(t, s, mt.Order(10, "k"), mt.Order(10, "k"), mt.Order(10, "k"))))(t) {
+		previous = append(previous, l.Previous)
+	}
+	equal(t, "three letters with the bytes of two resends", append(twins, 0), previous)
+
 	id := mt.Add(t, s, mt.Streams(mt.Order(20, "k"), "e"))[0]
 	resend(t, s, id, 20, nil)
 	other := mt.Must(s.Get(t.Context(), mt.Add(t, s, mt.Spillway(at(mt.Order(20, "k"), "retry", 20), "e", 0))[0]))(t)
@@ -215,5 +224,7 @@ func retains(t *testing.T, open mt.Opener) {
 	finish(t, s, store.Dismiss, child)
 	s.Now = func() time.Time { return time.Now().Add(4 * time.Hour) }
 	equal(t, "removed once the chain has ended", 3, mt.Must(s.Expire(ctx, "shop", time.Hour))(t))
-	equal(t, "the next id", child+1, mt.Add(t, s, mt.Order(9, "k"))[0])
+	later := orders(t, s, 2)
+	equal(t, "the next ids", []letter.ID{child + 1, child + 2}, later)
+	equal(t, "the bytes of the last", `{"n":1}`, string(mt.Must(s.Get(ctx, child+2))(t).Original().Value))
 }

@@ -67,7 +67,7 @@ func (l *Lease) extend(ctx context.Context, s session) error {
 func (l *Lease) Renew(ctx context.Context) error {
 	if l.store.read.postgres {
 		// It does not wait its turn to write: a long transaction must not cost a live runner its job.
-		return l.extend(ctx, l.store.read)
+		return l.extend(ctx, session{l.store.urgent, true})
 	}
 	return l.change(ctx, func(*txn) error { return nil })
 }
@@ -95,15 +95,28 @@ func (l *Lease) SetNote(ctx context.Context, note string) error {
 	})
 }
 
-func (l *Lease) pending(limit int) fragment {
-	return raw(`WHERE job = ? AND seq >= (SELECT next_seq FROM jobs WHERE id = ?) AND failure = ''
-		AND (SELECT l.state = ? AND l.job = items.job FROM letters l WHERE l.id = items.letter) ORDER BY seq LIMIT ?`,
-		l.Job.ID, l.Job.ID, stateCode(letter.Scheduled), limit)
+// unsettled is the WHERE of the items that have no outcome.
+func (l *Lease) unsettled() fragment {
+	return raw(`WHERE job = ? AND failure = '' AND (SELECT l.state = ? AND l.job = items.job FROM letters l WHERE l.id = items.letter)`,
+		l.Job.ID, stateCode(letter.Scheduled))
 }
 
-// Pending returns the next items that have no outcome.
+func (l *Lease) firstPending() fragment {
+	return concat(l.unsettled(), raw(`AND seq >= (SELECT next_seq FROM jobs WHERE id = ?) ORDER BY seq LIMIT 1`, l.Job.ID))
+}
+
+// pending asks for a range. Given only a LIMIT, PostgreSQL may sort all of a new job's items each time.
+func (l *Lease) pending(ctx context.Context, s session, limit int) ([]Item, error) {
+	first, err := s.items(ctx, l.firstPending())
+	if err != nil || len(first) == 0 {
+		return nil, err
+	}
+	return s.items(ctx, concat(l.unsettled(), raw(`AND seq >= ? AND seq < ? ORDER BY seq`, first[0].Seq, first[0].Seq+int64(limit))))
+}
+
+// Pending returns the next items that have no outcome: at least one if there are any, and at most limit.
 func (l *Lease) Pending(ctx context.Context, limit int) ([]Item, error) {
-	return l.store.read.items(ctx, l.pending(limit))
+	return l.pending(ctx, l.store.read, limit)
 }
 
 // FailedKeys returns the KeyMark of each Outcome so far that had a Failure.
@@ -115,7 +128,7 @@ func (l *Lease) FailedKeys(ctx context.Context) ([]int64, error) {
 type Send struct {
 	Letter letter.ID
 	Topic  string
-	// Content is its letter.ContentMark. Place is its letter.RedriveMark, if it is a redrive.
+	// A redrive has its letter.RedriveMark as Place. Any other has its letter.ContentMark as Content.
 	Content, Place int64
 }
 
@@ -195,14 +208,14 @@ func (l *Lease) settle(ctx context.Context, tx *txn, o Outcome) (move, error) {
 
 func (l *Lease) advance(ctx context.Context, tx *txn, done, failed int) error {
 	return tx.run(ctx, raw(`UPDATE jobs SET done = done + ?, failed = failed + ?, next_seq = COALESCE((SELECT seq FROM items`, done, failed),
-		l.pending(1), raw(`), total) WHERE id = ?`, l.Job.ID))
+		l.firstPending(), raw(`), total) WHERE id = ?`, l.Job.ID))
 }
 
 // Finish ends the job in a final state, and gives back the letters that it has not reached.
 func (l *Lease) Finish(ctx context.Context, state JobState, note string) error {
 	return l.change(ctx, func(tx *txn) error {
 		for {
-			items, err := tx.items(ctx, l.pending(10*chunk))
+			items, err := l.pending(ctx, tx.session, 10*chunk)
 			if err != nil {
 				return err
 			}

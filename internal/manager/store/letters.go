@@ -179,6 +179,6 @@ func (s *Store) SetVersion(ctx context.Context, id letter.ID, version Version, r
 			return nil
 		}
 		tx.log(id, 0, cause, string(version), "")
-		return tx.insert(ctx, `versions`, [][]any{append([]any{id, string(version)}, recordColumns(*r)...)}, "")
+		return tx.insert(ctx, `versions`, [][]any{recordRow(*r, id, string(version))}, "")
 	})
 }

@@ -50,7 +50,7 @@ func (tx *txn) sends(ctx context.Context, markColumn string, marks []int64) (map
 // couldBecome reports whether l, which has the resend's key and value, may be its failure.
 func (s *sent) couldBecome(l *letter.Letter) bool {
 	switch {
-	case s.workflow != l.Workflow:
+	case s.workflow != l.Workflow, s.group != l.Group:
 		return false
 	case l.Origin.Topic == s.topic:
 		// Where both places are known they have been compared, unless a copy went somewhere unknown.
@@ -61,7 +61,7 @@ func (s *sent) couldBecome(l *letter.Letter) bool {
 }
 
 // linkArrivals finds the resend behind each letter: by where it landed, or else by its key and value.
-func (tx *txn) linkArrivals(ctx context.Context, fresh []arrival) error {
+func (tx *txn) linkArrivals(ctx context.Context, fresh []Incoming) error {
 	if some, err := column[int](ctx, tx.session, raw(`SELECT 1 FROM sends LIMIT 1`)); err != nil || len(some) == 0 {
 		return err
 	}
@@ -80,13 +80,17 @@ func (tx *txn) linkArrivals(ctx context.Context, fresh []arrival) error {
 	if err != nil {
 		return err
 	}
-	linked := map[letter.ID]letter.ID{}
+	linked, queues := map[letter.ID]letter.ID{}, map[likeness]*candidates{}
 	for i, a := range fresh {
 		var parent *sent
 		if exact := byPlace[places[i]]; len(exact) > 0 {
 			parent = exact[len(exact)-1]
-		} else {
-			parent = likeliest(byContent[contents[i]], &a.Letter, linked)
+		} else if same := byContent[contents[i]]; len(same) > 0 {
+			key := likeness{contents[i], a.kind, a.Origin.Exact()}
+			if queues[key] == nil {
+				queues[key] = &candidates{queue: slices.DeleteFunc(slices.Clone(same), func(s *sent) bool { return !s.couldBecome(&a.Letter) })}
+			}
+			parent = queues[key].take(linked)
 		}
 		if parent != nil {
 			if err := tx.link(ctx, parent, &a.Letter, linked); err != nil {
@@ -97,18 +101,30 @@ func (tx *txn) linkArrivals(ctx context.Context, fresh []arrival) error {
 	return tx.failAgain(ctx, linked)
 }
 
-// likeliest prefers a resend that has no next letter yet. A repeated one can have several.
-func likeliest(candidates []*sent, l *letter.Letter, linked map[letter.ID]letter.ID) (repeated *sent) {
-	for _, s := range candidates {
-		switch free := s.next == 0 && linked[s.id] == 0; {
-		case !free && s.tries <= 1 || !s.couldBecome(l):
-		case free:
+// likeness is the same for letters that could have come from the same resends. Thousands of letters
+// can have one key and value, so they share one pass over those.
+type likeness struct {
+	content, kind int64
+	exact         bool
+}
+
+type candidates struct {
+	queue    []*sent
+	repeated *sent
+}
+
+// take prefers a resend that has no next letter yet. One that was repeated can have several.
+func (c *candidates) take(linked map[letter.ID]letter.ID) *sent {
+	for len(c.queue) > 0 {
+		s := c.queue[0]
+		if c.queue = c.queue[1:]; s.tries > 1 {
+			c.repeated = s
+		}
+		if s.next == 0 && linked[s.id] == 0 {
 			return s
-		default:
-			repeated = s
 		}
 	}
-	return repeated
+	return c.repeated
 }
 
 // link makes child the parent's descendant, and adds the parent to linked if it is the one that failed again.

@@ -130,16 +130,25 @@ func (s *Store) merge(ctx context.Context, q *query, after position, limit int) 
 	if len(heads) == limit {
 		q.since = &heads[limit-1].failedAt
 	}
-	runs := make([]fragment, len(heads))
+	runs := make([]kindState, len(heads))
 	for i, h := range heads {
-		runs[i] = raw(`(CAST(? AS BIGINT), CAST(? AS INTEGER))`, h.kind, h.state)
+		runs[i] = h.kindState
 	}
 	from := concat(raw(`t CROSS JOIN letters p WHERE p.id IN (`), run("l.id", limit), raw(")"))
 	if q.postgres {
 		from = concat(raw(`t CROSS JOIN LATERAL (`), run("l.failed_at, l.id", limit), raw(") p"))
 	}
-	return collect(ctx, s.read, concat(raw(`WITH t (kind, state) AS (VALUES`), join(", ", runs...), raw(`) SELECT p.failed_at, p.id FROM`), from,
+	return collect(ctx, s.read, concat(withRuns(runs), raw(`SELECT p.failed_at, p.id FROM`), from,
 		raw(`ORDER BY p.failed_at DESC, p.id DESC LIMIT ?`, limit)), positionColumns)
+}
+
+// withRuns starts a statement in which the table t holds runs.
+func withRuns(runs []kindState) fragment {
+	rows := make([]fragment, len(runs))
+	for i, run := range runs {
+		rows[i] = raw(`(CAST(? AS BIGINT), CAST(? AS INTEGER))`, run.kind, run.state)
+	}
+	return concat(raw(`WITH t (kind, state) AS (VALUES`), join(", ", rows...), raw(`)`))
 }
 
 // Selection is the letters that a job would take.
@@ -147,8 +156,8 @@ type Selection struct {
 	Filter Filter
 	// States are the only ones that count, whatever the filter allows. Empty means all.
 	States []letter.State
-	// UpTo, if not 0, leaves out letters that arrived after the one with that id.
-	UpTo letter.ID
+	// UpTo, if set, leaves out letters that arrived after the one with that id.
+	UpTo *letter.ID
 	// Rule, if set, leaves out letters that are too young for it, are at its limit, or have been in a job.
 	Rule *Rule
 }
@@ -164,8 +173,8 @@ func (s *Store) Select(ctx context.Context, selection Selection) ([]letter.ID, e
 	} else if len(selection.States) > 0 {
 		q.rows = append(q.rows, in("l.state", stateCodes(selection.States)))
 	}
-	if selection.UpTo != 0 {
-		q.rows = append(q.rows, raw(`l.id <= ?`, selection.UpTo))
+	if selection.UpTo != nil {
+		q.rows = append(q.rows, raw(`l.id <= ?`, *selection.UpTo))
 	}
 	if rule := selection.Rule; rule != nil {
 		delay, _ := ParseAge(rule.Delay) // It was checked when the rule was saved.

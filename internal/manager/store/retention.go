@@ -44,10 +44,10 @@ func (tx *txn) remove(ctx context.Context, ids []letter.ID) error {
 	if err != nil {
 		return err
 	}
-	hours := map[hourKey]int64{}
+	slots := slotCounts{}
 	for _, l := range letters {
 		tx.totals[kindState{kindOf(&l), stateCode(l.State)}]--
-		hours[hourKey{l.FailedAt.UnixMilli() / hour, l.Workflow, l.Fingerprint}]--
+		slots.add(&l, l.FailedAt.UnixMilli(), tx.now, -1)
 		if err := tx.removeTraits(ctx, &l); err != nil {
 			return err
 		}
@@ -57,5 +57,5 @@ func (tx *txn) remove(ctx context.Context, ids []letter.ID) error {
 			return err
 		}
 	}
-	return tx.countHours(ctx, hours)
+	return tx.countSlots(ctx, slots)
 }

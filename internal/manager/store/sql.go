@@ -132,7 +132,11 @@ func (tx *txn) insert(ctx context.Context, target string, rows [][]any, onConfli
 	const perStatement = 64
 	var statement *sql.Stmt
 	var args []any
-	prepared := 0
+	// Any error ends the whole transaction. Told so, SQLite keeps no journal to undo the one statement.
+	verb, prepared := "INSERT OR FAIL INTO ", 0
+	if tx.postgres {
+		verb = "INSERT INTO "
+	}
 	closeStatement := func() {
 		if statement != nil {
 			err = errors.Join(err, statement.Close())
@@ -145,7 +149,7 @@ func (tx *txn) insert(ctx context.Context, target string, rows [][]any, onConfli
 				return err
 			}
 			row := marks(len(some[0]))
-			text := "INSERT INTO " + target + " VALUES " + row + strings.Repeat(", "+row, len(some)-1) + " " + onConflict
+			text := verb + target + " VALUES " + row + strings.Repeat(", "+row, len(some)-1) + " " + onConflict
 			if statement, err = tx.tx.PrepareContext(ctx, tx.numbered(text)); err != nil {
 				return err
 			}

@@ -9,6 +9,7 @@ import (
 	"context"
 	"crypto/rand"
 	"database/sql"
+	"database/sql/driver"
 	"embed"
 	"errors"
 	"fmt"
@@ -22,7 +23,7 @@ import (
 	"github.com/jackc/pgx/v5/stdlib"
 	"github.com/pressly/goose/v3"
 	"github.com/pressly/goose/v3/lock"
-	_ "modernc.org/sqlite" // Registers the driver.
+	"modernc.org/sqlite"
 )
 
 // The kinds of error that are the caller's to correct.
@@ -54,6 +55,8 @@ type Store struct {
 	reader *sql.DB
 	// writer has one connection, for which this process's transactions queue.
 	writer *sql.DB
+	// urgent is for leases and probes, which must not queue behind slow searches.
+	urgent *sql.DB
 	id     string
 }
 
@@ -77,15 +80,11 @@ func OpenSQLite(ctx context.Context, dir string) (*Store, error) {
 	} else if !errors.Is(err, os.ErrExist) {
 		return nil, fmt.Errorf("data directory: %w", err)
 	}
-	writer, err := sql.Open("sqlite", SQLiteDSN(path))
+	connector, err := sqlite.NewConnector(SQLiteDSN(path))
 	if err != nil {
 		return nil, err
 	}
-	reader, err := sql.Open("sqlite", SQLiteDSN(path)+"&_pragma=query_only(1)")
-	if err != nil {
-		return nil, errors.Join(err, writer.Close())
-	}
-	return open(ctx, reader, writer, false)
+	return open(ctx, connector, false)
 }
 
 // OpenPostgres opens the database at a postgres:// address. The PG* variables fill in what it leaves out.
@@ -100,11 +99,13 @@ func OpenPostgres(ctx context.Context, address string) (*Store, error) {
 	}
 	// Statements differ in their number of arguments, and the best plan depends on the values.
 	config.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe
-	return open(ctx, stdlib.OpenDB(*config), stdlib.OpenDB(*config), true)
+	return open(ctx, stdlib.GetConnector(*config), true)
 }
 
-func open(ctx context.Context, reader, writer *sql.DB, postgres bool) (*Store, error) {
-	s := &Store{Now: time.Now, read: session{reader, postgres}, reader: reader, writer: writer}
+func open(ctx context.Context, connector driver.Connector, postgres bool) (*Store, error) {
+	reader, writer := sql.OpenDB(connector), sql.OpenDB(connector)
+	s := &Store{Now: time.Now, read: session{reader, postgres}, reader: reader, writer: writer, urgent: sql.OpenDB(connector)}
+	s.urgent.SetMaxOpenConns(2)
 	reader.SetMaxOpenConns(8)
 	reader.SetMaxIdleConns(8)
 	err := s.migrate(ctx)
@@ -173,12 +174,14 @@ func (s *Store) ID() string { return s.id }
 
 // Ping reports whether the database answers.
 func (s *Store) Ping(ctx context.Context) error {
-	_, err := s.Setting(ctx, "id")
+	_, err := session{s.urgent, s.read.postgres}.lastID(ctx)
 	return err
 }
 
 // Close closes the database.
-func (s *Store) Close() error { return errors.Join(s.reader.Close(), s.writer.Close()) }
+func (s *Store) Close() error {
+	return errors.Join(s.reader.Close(), s.writer.Close(), s.urgent.Close())
+}
 
 // Setting returns a value that SetSetting stored, or "".
 func (s *Store) Setting(ctx context.Context, name string) (value string, err error) {

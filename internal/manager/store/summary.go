@@ -15,6 +15,7 @@ type Group struct {
 	Fingerprint string                 `json:"fingerprint"`
 	ErrorType   string                 `json:"error_type"`
 	Pattern     string                 `json:"pattern" doc:"The error's text, without what differs between letters."`
+	Example     string                 `json:"example" doc:"The start of a recent letter's error."`
 	Stage       string                 `json:"stage"`
 	Count       int64                  `json:"count"`
 	States      map[letter.State]int64 `json:"states"`
@@ -23,6 +24,8 @@ type Group struct {
 	Groups      []string               `json:"groups"`
 	FirstSeen   time.Time              `json:"first_seen" doc:"Of this cause in these topics and groups, whatever the state."`
 	LastSeen    time.Time              `json:"last_seen"`
+	// recent is where to look for Example.
+	recent kindState
 }
 
 // Summary counts the letters that match a filter.
@@ -52,12 +55,13 @@ func (s *Store) Summarise(ctx context.Context, f Filter, limit int) (Summary, er
 	var workflow, topic, group string
 	var state letter.State
 	summary, groups := Summary{States: map[letter.State]int64{}, Groups: []Group{}}, map[string]*Group{}
-	const columns = `SELECT k.fingerprint, k.error_type, k.pattern, k.stage, k.first_at, k.last_at, k.workflow, k.topic, k.group_name, t.state, t.n`
+	const columns = `SELECT k.fingerprint, k.error_type, k.pattern, k.stage, k.first_at, k.last_at, k.workflow, k.topic, k.group_name, k.id, t.state, t.n`
 	err = s.read.each(ctx, concat(raw(columns), q.counts()), []any{
 		&row.Fingerprint, &row.ErrorType, &row.Pattern, &row.Stage, asTime(&row.FirstSeen), asTime(&row.LastSeen),
-		&workflow, &topic, &group, asState(&state), &row.Count,
+		&workflow, &topic, &group, &row.recent.kind, asState(&state), &row.Count,
 	}, func() error {
 		g := groups[row.Fingerprint]
+		row.recent.state = stateCode(state)
 		if g == nil {
 			g = new(row)
 			g.Count, g.States, g.Workflows, g.Topics, g.Groups = 0, map[letter.State]int64{}, []string{}, []string{}, []string{}
@@ -70,7 +74,7 @@ func (s *Store) Summarise(ctx context.Context, f Filter, limit int) (Summary, er
 			g.FirstSeen = row.FirstSeen
 		}
 		if row.LastSeen.After(g.LastSeen) {
-			g.LastSeen = row.LastSeen
+			g.LastSeen, g.recent = row.LastSeen, row.recent
 		}
 		summary.Total += row.Count
 		summary.States[state] += row.Count
@@ -82,8 +86,28 @@ func (s *Store) Summarise(ctx context.Context, f Filter, limit int) (Summary, er
 	for _, g := range sorted[:min(limit, len(sorted))] {
 		summary.Groups = append(summary.Groups, *g)
 	}
-	summary.Causes = len(groups)
-	return summary, err
+	if summary.Causes = len(groups); err != nil {
+		return Summary{}, err
+	}
+	return summary, s.addExamples(ctx, summary.Groups)
+}
+
+func (s *Store) addExamples(ctx context.Context, groups []Group) error {
+	if len(groups) == 0 {
+		return nil
+	}
+	runs, byKind := make([]kindState, len(groups)), map[int64]*Group{}
+	for i, g := range groups {
+		runs[i], byKind[g.recent.kind] = g.recent, &groups[i]
+	}
+	const newest = `SELECT t.kind, COALESCE((SELECT substr(l.error, 1, 1000) FROM letters l WHERE l.kind = t.kind AND l.state = t.state
+		ORDER BY l.failed_at DESC, l.id DESC LIMIT 1), '') FROM t`
+	var kind int64
+	var example string
+	return s.read.each(ctx, concat(withRuns(runs), raw(newest)), []any{&kind, &example}, func() error {
+		byKind[kind].Example = example
+		return nil
+	})
 }
 
 // include adds name to a sorted list, unless it is empty or already there.
@@ -123,50 +147,4 @@ func (s *Store) Choices(ctx context.Context) (map[string][]string, error) {
 		choices[name] = values
 	}
 	return choices, nil
-}
-
-// Timeline counts letters by the time of their failure.
-type Timeline struct {
-	Start       time.Time          `json:"start"`
-	StepSeconds int64              `json:"step_seconds"`
-	Steps       int                `json:"steps"`
-	Causes      map[string][]int64 `json:"causes" doc:"For each fingerprint, a count for each step."`
-}
-
-// Timeline covers the last span of time, in letters of any state. Empty workflows means all.
-func (s *Store) Timeline(ctx context.Context, workflows []string, span time.Duration) (Timeline, error) {
-	if span < time.Minute || span > 366*24*time.Hour {
-		return Timeline{}, Errorf(ErrInvalid, "a timeline covers from 1m to 366d")
-	}
-	q, err := s.read.compile(Filter{Workflow: workflows}, s.Now())
-	if err != nil {
-		return Timeline{}, err
-	}
-	step := time.Minute
-	for _, longer := range []time.Duration{5 * time.Minute, time.Hour, 3 * time.Hour, 12 * time.Hour, 24 * time.Hour, 7 * 24 * time.Hour} {
-		if span/step > 96 {
-			step = longer
-		}
-	}
-	steps, ms := int((span+step-1)/step), step.Milliseconds()
-	end := (s.Now().UnixMilli()/ms + 1) * ms
-	start := end - int64(steps)*ms
-
-	query := concat(raw(`SELECT k.fingerprint, (k.hour - ?) / ?, CAST(SUM(k.n) AS BIGINT) FROM hours k`, start/hour, ms/hour),
-		where(raw(`k.hour >= ? AND k.hour < ? AND k.n > 0`, start/hour, end/hour), in("k.workflow", workflows)))
-	if step < time.Hour {
-		q.since, q.until = &start, &end
-		query = concat(raw(`SELECT k.fingerprint, (l.failed_at - ?) / ?, COUNT(*)`, start, ms), q.letters(byKind))
-	}
-	line := Timeline{Start: time.UnixMilli(start).UTC(), StepSeconds: ms / 1000, Steps: steps, Causes: map[string][]int64{}}
-	var fingerprint string
-	var index, n int64
-	err = s.read.each(ctx, concat(query, raw(`GROUP BY 1, 2`)), []any{&fingerprint, &index, &n}, func() error {
-		if line.Causes[fingerprint] == nil {
-			line.Causes[fingerprint] = make([]int64, steps)
-		}
-		line.Causes[fingerprint][index] = n
-		return nil
-	})
-	return line, err
 }

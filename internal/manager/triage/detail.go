@@ -61,13 +61,13 @@ func complete(l *store.Full) Complete {
 // Detail is a letter as a person reads it.
 type Detail struct {
 	Complete
-	KeyView   payload.View    `json:"key_view"`
-	ValueView payload.View    `json:"value_view"`
-	EditView  *payload.View   `json:"edit_view,omitempty" doc:"The edited value."`
-	Stack     string          `json:"stack,omitempty"`
-	Details   []letter.Detail `json:"details,omitempty"`
-	Target    string          `json:"target,omitempty" doc:"Where a resend goes unless another topic is named."`
-	History   []store.Event   `json:"history" doc:"Oldest first."`
+	KeyView   payload.View  `json:"key_view"`
+	ValueView payload.View  `json:"value_view"`
+	EditView  *payload.View `json:"edit_view,omitempty" doc:"The edited value."`
+	Stack     string        `json:"stack,omitempty"`
+	Details   []letter.Fact `json:"details,omitempty"`
+	Target    string        `json:"target,omitempty" doc:"Where a resend goes unless another topic is named."`
+	History   []store.Event `json:"history" doc:"Oldest first."`
 }
 
 // Detail returns one letter.

@@ -123,12 +123,13 @@ func (p *planner) build(ctx context.Context, l *store.Full) (resend, error) {
 	if err != nil {
 		return resend{}, err
 	}
-	out.Content = letter.ContentMark(r)
 	stamp := r.Timestamp
 	if route == RouteRedrive {
 		again := *l.Parsed.Spillway
 		again.Record.Key, again.Record.Value, again.Record.Headers = r.Key, r.Value, r.Headers
 		r, out.Place = deadletter.ToRecord(again), letter.RedriveMark(l.Group, l.Origin, again.Redrives+1)
+	} else {
+		out.Content = letter.ContentMark(r)
 	}
 	// With its old time, retention could take the record before anyone reads it.
 	if r.Timestamp = time.Now(); workflow.KeepTimestamp && stamp.UnixMilli() > 0 {
@@ -144,10 +145,12 @@ func choosePartition(l *store.Full, key []byte, route Route, count int32) int32 
 	own, original := l.Source().Partition, l.Original().Key
 	sameKey := string(key) == string(original) && (key == nil) == (original == nil)
 	switch {
-	case own >= 0 && (key == nil || route == RouteRedrive || route == RouteSource && sameKey && own < count):
+	case route == RouteRedrive:
+		return l.Origin.Partition % count
+	case own >= 0 && (key == nil || route == RouteSource && sameKey && own < count):
 		return own % count
 	case key != nil:
-		return partitioner.Murmur2(key, count)
+		return partitioner.Hash(key) % count
 	}
 	return max(l.ReadAt.Partition, 0) % count
 }

@@ -71,7 +71,7 @@ func checkSpec(spec store.JobSpec) error {
 	if len(spec.Filter.Values()) == 0 && !spec.All {
 		return store.Errorf(store.ErrInvalid, "the filter is empty; set all to act on every letter")
 	}
-	return cmp.Or(spec.Work.Check(), spec.Filter.Check(), checkReason(spec.Reason, false))
+	return cmp.Or(spec.Check(), spec.Filter.Check(), checkReason(spec.Reason, false))
 }
 
 func checkReason(reason string, required bool) error {
@@ -89,9 +89,9 @@ func (s *Service) DryRun(ctx context.Context, spec store.JobSpec) (*Preview, err
 	if err := checkSpec(spec); err != nil {
 		return nil, err
 	}
-	if spec.UpTo == 0 {
-		var err error
-		if spec.UpTo, err = s.Store.LastID(ctx); err != nil {
+	if spec.UpTo == nil {
+		last, err := s.Store.LastID(ctx)
+		if spec.UpTo = &last; err != nil {
 			return nil, err
 		}
 	}

@@ -135,6 +135,9 @@ func (r *runner) run(ctx context.Context) error {
 	for ctx.Err() == nil {
 		items, err := r.lease.Pending(ctx, size)
 		if err == nil && len(items) == 0 {
+			if r.job.Rule != "" {
+				pause(ctx, time.Until(next)) // Its rate must hold from this job to its next, too.
+			}
 			return nil
 		}
 		if err == nil && restore {

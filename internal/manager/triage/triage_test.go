@@ -139,7 +139,7 @@ func TestResendIsTheOriginalInOriginOrderPerKey(t *testing.T) {
 
 	want, got := map[string][]any{}, map[string][]any{}
 	for _, s := range sources {
-		want[string(s.Key)] = append(want[string(s.Key)], partitioner.Murmur2(s.Key, 3), s.Value, s.Headers)
+		want[string(s.Key)] = append(want[string(s.Key)], partitioner.Hash(s.Key)%3, s.Value, s.Headers)
 	}
 	for _, s := range r.kafka.Read(target) {
 		got[string(s.Key)] = append(got[string(s.Key)], s.Partition, s.Value, s.Headers)
@@ -296,11 +296,14 @@ func TestRateLimitedJobCanBeCancelled(t *testing.T) {
 func TestJobTakesOnlyWhatWasPreviewed(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, kafkatest.Embedded(t), nil, "")
-	r.addOrders(3)
 	spec := store.JobSpec{Work: store.Work{Action: store.Dismiss}, Reason: "test data"}
 	_, err := r.Start(t.Context(), spec, "ann")
 	wantRefusal(t, err, "the filter is empty")
 	spec.Filter.Since = "1h"
+	ofNothing := mt.Must(r.DryRun(t.Context(), spec))(t)
+	r.addOrders(3)
+	_, err = r.Start(t.Context(), ofNothing.Confirm, "ann")
+	wantRefusal(t, err, "no letter matches")
 	preview := mt.Must(r.DryRun(t.Context(), spec))(t)
 	r.addOrders(2)
 	equal(t, "dismissed", 3, r.end(r.start(preview.Confirm)).Done)

@@ -82,7 +82,7 @@ CREATE TABLE traits (
     PRIMARY KEY (trait, failed_at, letter)
 ) {clustered};
 
--- totals and hours count letters. They change in the transaction that changes the letters.
+-- totals and slots count letters. They change in the transaction that changes the letters.
 CREATE TABLE totals (
     kind  BIGINT NOT NULL,
     state INTEGER NOT NULL,
@@ -90,12 +90,14 @@ CREATE TABLE totals (
     PRIMARY KEY (kind, state)
 ) {clustered};
 
-CREATE TABLE hours (
-    hour        BIGINT NOT NULL,
+-- slot is the time of failure divided by width, which is an hour or, for recent times, a minute.
+CREATE TABLE slots (
+    width       BIGINT NOT NULL,
+    slot        BIGINT NOT NULL,
     workflow    TEXT NOT NULL,
     fingerprint TEXT NOT NULL,
     n           BIGINT NOT NULL,
-    PRIMARY KEY (hour, workflow, fingerprint)
+    PRIMARY KEY (width, slot, workflow, fingerprint)
 ) {clustered};
 
 -- letter is 0 for a change to a job, a filter or a rule.
