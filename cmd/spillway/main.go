@@ -1,0 +1,24 @@
+// Command spillway is the dead-letter manager: "spillway console" runs it, and "spillway dlq" talks
+// to it. It never prints a letter's content in a form that a terminal would act on.
+package main
+
+import (
+	"context"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spillway-streams/spillway/internal/manager/cli"
+)
+
+// commands are the first word of a command line.
+type commands struct {
+	Console cli.Console `cmd:"" help:"Run the dead-letter manager: ingestion, the web pages and the REST API."`
+	DLQ     cli.DLQ     `cmd:"" name:"dlq" help:"Search, resend and dismiss the letters of a running manager."`
+}
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // A second signal ends the process at once.
+	os.Exit(cli.Run(ctx, &commands{}, os.Args[1:], cli.System()))
+}

@@ -1,0 +1,38 @@
+package manager
+
+import (
+	"context"
+	"strings"
+
+	"github.com/spillway-streams/spillway/internal/manager/config"
+	"github.com/spillway-streams/spillway/internal/manager/payload"
+	"github.com/spillway-streams/spillway/serde"
+	"github.com/spillway-streams/spillway/serde/registry"
+)
+
+// newDecoder does no I/O. The decoder is nil if there is no registry.
+func newDecoder(c config.Registry) (decoder payload.Decoder, release func(), err error) {
+	if c.URL == "" {
+		return nil, func() {}, nil
+	}
+	settings := registry.Config{URL: c.URL, Username: c.Username, Password: c.Password, TLS: c.TLS}
+	if c.Token != "" {
+		settings.Token = func(context.Context) (string, error) { return c.Token, nil }
+	}
+	client, err := registry.NewClient(settings)
+	if err != nil {
+		return nil, nil, err
+	}
+	return func(ctx context.Context, field serde.Field, data []byte) (payload.Decoded, error) {
+		value, err := client.Inspect(ctx, data, *field.Headers, field.IsKey)
+		if err != nil {
+			return payload.Decoded{}, err
+		}
+		decoded := payload.Decoded{Kind: strings.ToLower(string(value.Schema().Format())), Schema: value.Name()}
+		if value.Schema().Format() == registry.JSONSchema {
+			decoded.Kind = "json-schema"
+		}
+		decoded.JSON, err = value.MarshalJSON()
+		return decoded, err
+	}, client.Close, nil
+}
