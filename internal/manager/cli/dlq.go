@@ -102,7 +102,7 @@ func (l *listCommand) Run(ctx context.Context, env *Env, d *DLQ) error {
 	}
 	rows := [][]any{{"ID", "STATE", "FAILED (UTC)", "ORIGIN", "GROUP", "KEY", "ERROR"}}
 	for _, l := range all.Letters {
-		rows = append(rows, []any{l.ID, l.State, l.FailedAt, l.Origin, l.Group, clip(l.Key, 24), clip(cmp.Or(l.ErrorMessage, l.ErrorType, l.Problem), 80)})
+		rows = append(rows, []any{l.ID, l.State, l.FailedAt, l.Origin, l.Group, clip(l.Key, 24), clip(cmp.Or(letter.Gist(l.ErrorMessage), l.ErrorType, l.Problem), 80)})
 	}
 	if all.Next != "" && !c.asJSON {
 		defer c.say("There are more; go on with --cursor=%s", all.Next)
@@ -128,11 +128,8 @@ func (g *groupsCommand) Run(ctx context.Context, env *Env, d *DLQ) error {
 	}
 	rows := [][]any{{"FINGERPRINT", "LETTERS", "NEW", "LAST SEEN (UTC)", "TOPICS", "TYPE", "ERROR"}}
 	for _, g := range summary.Groups {
-		errorType := g.ErrorType[max(0, len(g.ErrorType)-40):]
-		if len(errorType) < len(g.ErrorType) {
-			errorType = errorType[strings.LastIndex(errorType, ".")+1:]
-		}
-		rows = append(rows, []any{g.Fingerprint, g.Count, g.States[letter.New], g.LastSeen, clip(strings.Join(g.Topics, ","), 30), errorType, clip(g.Pattern, 120)})
+		errorType := letter.ShortType(g.ErrorType)
+		rows = append(rows, []any{g.Fingerprint, g.Count, g.States[letter.New], g.LastSeen, clip(strings.Join(g.Topics, ","), 30), errorType, clip(letter.Gist(g.Pattern), 120)})
 	}
 	return c.print(summary, table(rows))
 }

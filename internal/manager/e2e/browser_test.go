@@ -76,10 +76,11 @@ func (b *browser) eval(script string) string {
 	return mt.Must(chromedp.Run(b.ctx, chromedp.Evaluate[string]("String("+script+")")))(b.t)
 }
 
-// follow clicks something that leads to another page.
+// follow clicks something that leads to another page. It finds and clicks in one step, since pages refresh themselves.
 func (b *browser) follow(selector string) {
 	b.t.Helper()
-	mt.Must(chromedp.RunResponse(b.ctx, chromedp.Click(chromedp.CSS(selector))))(b.t)
+	const click = `{ const e = document.querySelector(%q); if (!e?.checkVisibility() || e.disabled) throw "cannot click"; e.click(); }`
+	mt.Must(chromedp.RunResponse(b.ctx, chromedp.Evaluate[chromedp.Void](fmt.Sprintf(click, selector))))(b.t)
 }
 
 func (b *browser) fill(selector, text string) {
@@ -175,7 +176,16 @@ func TestMarkupInALetterStaysText(t *testing.T) {
 	}
 	c, kafka := shop(t, "", mt.Streams(source, markup))
 	b := openBrowser(t, c.url)
-	b.do(chromedp.Navigate(c.url), chromedp.Click(chromedp.CSS(".u-over")))
+	b.do(chromedp.Navigate(c.url))
+	kafkatest.Eventually(t, "the chart's tip names the cause", func() bool {
+		return strings.Contains(b.eval(`[...document.querySelectorAll(".u-over")].map((over) => {
+			const box = over.getBoundingClientRect();
+			return [0.94, 0.98].map((x) => {
+				over.dispatchEvent(new MouseEvent("mousemove", {clientX: box.left + x * box.width, clientY: box.top + 9}));
+				return over.textContent;
+			});
+		})`), "<img src=x")
+	})
 	b.see("#causes", "<img src=x")
 	b.follow("#causes .cause a")
 	b.see("#letters", markup)

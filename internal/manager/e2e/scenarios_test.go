@@ -46,20 +46,23 @@ func runApp(t *testing.T, kafka *kafkatest.Cluster, name string, handle func(off
 	t.Cleanup(running.Wait)
 }
 
-// withholdAck has the broker store the nth write to a topic and all before it, but answer only those before.
-// The channel closes when that write has come.
-func withholdAck(t *testing.T, kafka *kafkatest.Cluster, topic string, n int, release <-chan struct{}) <-chan struct{} {
-	id, come := mt.Must(kafka.Admin.ListTopics(t.Context(), topic))(t)[topic].ID, make(chan struct{})
-	var writes atomic.Int64
+// withholdAck has the broker take n records for a topic, and hold the next write until release.
+// The flag is set when that write has come.
+func withholdAck(t *testing.T, kafka *kafkatest.Cluster, topic string, n int32, release <-chan struct{}) *atomic.Bool {
+	id := mt.Must(kafka.Admin.ListTopics(t.Context(), topic))(t)[topic].ID
+	var come atomic.Bool
+	var taken atomic.Int32
 	kafka.Fake.ControlKey(int16(kmsg.Produce), func(request kmsg.Request) (kmsg.Response, error, bool) {
 		kafka.Fake.KeepControl()
-		if first := request.(*kmsg.ProduceRequest).Topics[0]; (first.TopicID == id || first.Topic == topic) && writes.Add(1) == int64(n) {
-			close(come)
+		var batch kmsg.RecordBatch
+		first := request.(*kmsg.ProduceRequest).Topics[0]
+		if (first.TopicID == id || first.Topic == topic) && batch.ReadFrom(first.Partitions[0].Records) == nil && taken.Add(batch.NumRecords) > n {
+			come.Store(true)
 			kafka.Fake.SleepControl(func() { <-release })
 		}
 		return nil, nil, false
 	})
-	return come
+	return &come
 }
 
 func TestResendSurvivesAKillAndReachesOnlyItsGroup(t *testing.T) {
@@ -96,20 +99,15 @@ func TestResendSurvivesAKillAndReachesOnlyItsGroup(t *testing.T) {
 
 	fixed.Store(true)
 	killed := make(chan struct{})
-	halfway := withholdAck(t, kafka, redrive, 3, killed)
+	release := sync.OnceFunc(func() { close(killed) })
+	defer release()
+	halfway := withholdAck(t, kafka, redrive, 200, killed)
 	c.dlq("resend", "--error", "timeout", "--reason", "the gateway is back", "--yes", "--detach")
-	kafkatest.Eventually(t, "half are sent", func() bool {
-		select {
-		case <-halfway:
-			return true
-		default:
-			return false
-		}
-	})
+	kafkatest.Eventually(t, "half are sent", halfway.Load)
 	equal(t, "letters with an acknowledgement", 200, c.count("state=resent&state=failed_again"))
 	equal(t, "letters without", 200, c.count("state=scheduled"))
 	c.stop()
-	close(killed)
+	release()
 	kafka.Await(redrive, 300) // The batch in flight was written, and the manager never heard.
 
 	c = spawn(t, args...)

@@ -130,3 +130,23 @@ func Clean(text string) string {
 	}
 	return strings.ReplaceAll(text, "\x00", "\uFFFD")
 }
+
+// ShortType drops the package from a Java class's name. A Go type has one dot, and keeps it.
+func ShortType(errorType string) string {
+	if strings.Count(errorType, ".") < 2 {
+		return errorType
+	}
+	return errorType[strings.LastIndex(errorType, ".")+1:]
+}
+
+// Gist puts an error's root cause first, for where one line is all there is room for.
+func Gist(message string) string {
+	head, cause, found := strings.Cut(message, causedBy)
+	if !found {
+		return message
+	}
+	if class, text, named := strings.Cut(cause, ": "); named && !strings.Contains(class, " ") {
+		cause = ShortType(class) + ": " + text
+	}
+	return cause + " ← " + head
+}

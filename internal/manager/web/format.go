@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/spillway-streams/spillway/internal/manager/letter"
 	"github.com/spillway-streams/spillway/internal/manager/payload"
 	"github.com/spillway-streams/spillway/internal/manager/store"
 	"github.com/spillway-streams/spillway/internal/weblook"
@@ -21,7 +22,7 @@ func functions() template.FuncMap {
 		"words":   func(name any) string { return strings.ReplaceAll(fmt.Sprint(name), "_", " ") },
 		"null":    func(data []byte) bool { return data == nil },
 		"glimpse": func(data []byte) string { return payload.Glimpse(data, 500) },
-		"query":   query, "ago": ago, "number": number, "count": count, "title": title, "short": short, "gist": gist, "some": some, "tone": tone,
+		"query":   query, "ago": ago, "number": number, "count": count, "title": title, "short": letter.ShortType, "gist": letter.Gist, "some": some, "tone": tone,
 	}
 }
 
@@ -68,26 +69,6 @@ func title(text string) string {
 		return text
 	}
 	return strings.ToUpper(text[:1]) + text[1:]
-}
-
-// short drops the package from a Java class's name. A Go type has one dot, and keeps it.
-func short(errorType string) string {
-	if strings.Count(errorType, ".") < 2 {
-		return errorType
-	}
-	return errorType[strings.LastIndex(errorType, ".")+1:]
-}
-
-// gist puts an error's root cause first, where one line is all there is room for.
-func gist(message string) string {
-	head, cause, found := strings.Cut(message, "\nCaused by: ")
-	if !found {
-		return message
-	}
-	if class, text, named := strings.Cut(cause, ": "); named && !strings.Contains(class, " ") {
-		cause = short(class) + ": " + text
-	}
-	return cause + " ← " + head
 }
 
 func some(names []string) string {
