@@ -1,0 +1,220 @@
+package statuspage
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/spillway-streams/spillway/handlers"
+	"github.com/spillway-streams/spillway/internal/graph"
+	"github.com/spillway-streams/spillway/internal/runner"
+	"github.com/spillway-streams/spillway/internal/tally"
+)
+
+// formatVersion changes when a field of the JSON goes, or changes its meaning.
+const formatVersion = 1
+
+// status is the JSON, and what the page is drawn from.
+type status struct {
+	Version int             `json:"version"`
+	App     string          `json:"app"`
+	Ready   bool            `json:"ready"`
+	Streams []*streamStatus `json:"streams"`
+}
+
+type streamStatus struct {
+	Name  string       `json:"name"`
+	Topic string       `json:"topic"`
+	Group string       `json:"group"`
+	State runner.State `json:"state"`
+	Since time.Time    `json:"since"`
+	Ready bool         `json:"ready"`
+	Cause *failure     `json:"cause,omitempty"`
+	figures
+	Recent []*failure `json:"recent_failures"`
+}
+
+// figures come from the tally that the metrics read.
+type figures struct {
+	Consumed          int64            `json:"consumed"`
+	Outcomes          map[string]int64 `json:"outcomes"`
+	Pending           int64            `json:"pending"`
+	Returned          int64            `json:"returned"`
+	Lag               int64            `json:"lag"`
+	Parked            int64            `json:"parked"`
+	RetryQueue        int64            `json:"retry_queue"`
+	Rebalances        int64            `json:"rebalances"`
+	Commits           int64            `json:"commits"`
+	CommitFailures    int64            `json:"commit_failures"`
+	ToleranceExceeded int64            `json:"tolerance_exceeded"`
+	Failures          []failureCount   `json:"failures"`
+	Partitions        []partition      `json:"partitions"`
+	Nodes             []*node          `json:"nodes"`
+}
+
+type failureKind struct {
+	Stage       handlers.Stage `json:"stage"`
+	MessageType string         `json:"message_type"`
+	ErrorType   string         `json:"error_type"`
+	Destination string         `json:"destination,omitempty"`
+	Decision    string         `json:"decision"`
+}
+
+type failureCount struct {
+	failureKind
+	Count int64 `json:"count"`
+}
+
+type partition struct {
+	Topic      string   `json:"topic"`
+	Partition  int32    `json:"partition"`
+	Committed  int64    `json:"committed"`
+	Lag        int64    `json:"lag"`
+	Pending    int      `json:"pending"`
+	PendingAge float64  `json:"pending_age_seconds"`
+	Parked     int      `json:"parked"`
+	Halted     bool     `json:"halted"`
+	Cause      *failure `json:"cause,omitempty"`
+}
+
+type node struct {
+	Name        string     `json:"name"`
+	Kind        graph.Kind `json:"kind"`
+	Parent      string     `json:"parent,omitempty"`
+	Edge        string     `json:"edge,omitempty"`
+	Topic       string     `json:"topic,omitempty"`
+	Records     int64      `json:"records"`
+	Failures    int64      `json:"failures"`
+	Rate        float64    `json:"records_per_second"`
+	FailureRate float64    `json:"failures_per_second"`
+	Children    []*node    `json:"-"`
+}
+
+type position struct {
+	Topic     string `json:"topic"`
+	Partition int32  `json:"partition"`
+	Offset    int64  `json:"offset"`
+}
+
+// failure is made only from a runner.Recent, which is what the log shows.
+type failure struct {
+	Time        time.Time       `json:"time"`
+	Record      *position       `json:"record,omitempty"`
+	MessageType string          `json:"message_type,omitempty"`
+	Stage       handlers.Stage  `json:"stage"`
+	Part        handlers.Part   `json:"part,omitempty"`
+	Node        string          `json:"node,omitempty"`
+	Destination string          `json:"destination,omitempty"`
+	Class       handlers.Class  `json:"class"`
+	Attempt     int             `json:"attempt"`
+	ErrorType   string          `json:"error_type"`
+	Error       string          `json:"error,omitempty"`
+	TraceID     string          `json:"trace_id,omitempty"`
+	Decision    handlers.Action `json:"decision,omitempty"`
+}
+
+func readStatus(streams []*stream) *status {
+	all := &status{Version: formatVersion, Ready: true}
+	for _, s := range streams {
+		one := s.status()
+		all.App, all.Ready, all.Streams = s.Plan.Core.Env.App, all.Ready && one.Ready, append(all.Streams, one)
+	}
+	return all
+}
+
+func (s *stream) status() *streamStatus {
+	state, cause, since := s.Monitor.Status()
+	env := &s.Plan.Core.Env
+	one := &streamStatus{
+		Name: s.Name(), Topic: env.Topic, Group: env.Group, State: state, Since: since.UTC(), Ready: s.ready(state),
+		Cause: s.cause(cause), figures: *s.figures(), Recent: []*failure{},
+	}
+	s.history.setRates(one.Nodes)
+	for _, recent := range s.Monitor.Recent() {
+		f := shown(recent)
+		f.Decision = recent.Decision.Action()
+		one.Recent = append(one.Recent, f)
+	}
+	return one
+}
+
+func (s *stream) cause(f *handlers.Failure) *failure {
+	if f == nil {
+		return nil
+	}
+	return shown(s.Monitor.Summarize(f))
+}
+
+func shown(r runner.Recent) *failure {
+	f := &failure{
+		Time: r.Time.UTC(), Stage: r.Stage, Part: r.Part, Node: r.Node, Destination: r.Destination, Class: r.Class,
+		Attempt: r.Attempt, ErrorType: r.ErrorType, Error: r.ErrorText, TraceID: r.TraceID,
+	}
+	if at := r.Origin; at.Topic != "" {
+		f.Record, f.MessageType = &position{at.Topic, at.Partition, at.Offset}, r.MessageType
+	}
+	return f
+}
+
+func (s *stream) figures() *figures {
+	t := s.Plan.Core.Tally
+	f := &figures{
+		RetryQueue: t.RetryQueue.Load(), Rebalances: t.Rebalances.Load(), Commits: t.Commits.Load(), CommitFailures: t.CommitFailures.Load(),
+		ToleranceExceeded: t.ToleranceExceeded.Load(),
+		Outcomes:          map[string]int64{}, Failures: countFailures(t), Partitions: []partition{}, Nodes: s.nodes(),
+	}
+	for outcome := range tally.Outcome(tally.Outcomes) {
+		f.Outcomes[outcome.String()] = 0
+	}
+	for _, counts := range t.Counts() {
+		f.Consumed, f.Pending, f.Returned = f.Consumed+counts.Consumed, f.Pending+counts.Pending(), f.Returned+counts.Returned
+		for outcome, count := range counts.Ended {
+			f.Outcomes[tally.Outcome(outcome).String()] += count
+		}
+	}
+	for _, p := range t.Progress() {
+		one := partition{
+			Topic: p.Partition.Topic, Partition: p.Partition.Number, Committed: p.Committed, Lag: p.Lag,
+			Pending: p.Pending, Parked: p.Parked, Halted: p.Halted, Cause: s.cause(p.Cause),
+		}
+		if !p.Oldest.IsZero() {
+			one.PendingAge = s.Plan.Core.Now().Sub(p.Oldest).Seconds()
+		}
+		f.Lag, f.Parked, f.Partitions = f.Lag+p.Lag, f.Parked+int64(p.Parked), append(f.Partitions, one)
+	}
+	return f
+}
+
+// countFailures adds up the partitions, and puts the commonest kind first.
+func countFailures(t *tally.Stream) []failureCount {
+	sums := map[failureKind]int64{}
+	for f, count := range t.Failures() {
+		sums[failureKind{f.Stage, f.Type, f.ErrorType, f.Destination, f.Decision}] += count
+	}
+	counts := make([]failureCount, 0, len(sums))
+	for kind, count := range sums {
+		counts = append(counts, failureCount{kind, count})
+	}
+	slices.SortFunc(counts, func(a, b failureCount) int {
+		return cmp.Or(cmp.Compare(b.Count, a.Count), cmp.Compare(a.Stage, b.Stage), cmp.Compare(a.MessageType, b.MessageType),
+			cmp.Compare(a.ErrorType, b.ErrorType), cmp.Compare(a.Destination, b.Destination), cmp.Compare(a.Decision, b.Decision))
+	})
+	return counts
+}
+
+// nodes returns the nodes, parents first.
+func (s *stream) nodes() []*node {
+	declared := s.Plan.Core.Graph.Nodes("")
+	nodes := make([]*node, len(declared))
+	for i, counts := range s.Plan.Core.Tally.Nodes(len(declared)) {
+		n := declared[i]
+		nodes[i] = &node{Name: n.Name, Kind: n.Kind, Edge: n.Edge, Topic: n.Topic, Records: counts.Arrivals, Failures: counts.Failures}
+	}
+	for i, n := range declared {
+		for _, child := range n.Children {
+			nodes[child.Index].Parent = n.Name
+			nodes[i].Children = append(nodes[i].Children, nodes[child.Index])
+		}
+	}
+	return nodes
+}
