@@ -5,14 +5,17 @@ import (
 	"flag"
 	"fmt"
 	"io"
+	"net"
 	"slices"
 	"strings"
+	"time"
 )
 
 type options struct {
 	brokers, topics, drop          []string
 	app, instance, format, onError string
-	registry                       string
+	registry, listen               string
+	lastScrape                     time.Duration
 }
 
 // parseFlags writes what is wrong, if anything, to stderr.
@@ -28,6 +31,8 @@ func parseFlags(args []string, stderr io.Writer) (options, error) {
 	flags.StringVar(&o.format, "format", "json", "what a value must be: json, avro or raw")
 	flags.StringVar(&o.registry, "registry", "", "the Schema Registry's `URL`, for -format avro")
 	flags.StringVar(&o.onError, "on-error", "dead-letter", "what to do with a bad record: dead-letter, continue or fail")
+	flags.StringVar(&o.listen, "listen", "", "serve the status page, /metrics, /healthz, /readyz and /status on `host:port`; "+tokenVariable+" turns on the controls")
+	flags.DurationVar(&o.lastScrape, "last-scrape", 0, "how long to wait, before exiting, for Prometheus to scrape the final figures")
 	if err := flags.Parse(args); err != nil {
 		return o, err
 	}
@@ -46,6 +51,9 @@ func parseFlags(args []string, stderr io.Writer) (options, error) {
 	unless(o.format != "avro" || o.registry != "", "-format avro needs -registry")
 	unless(o.format == "avro" || o.registry == "", "-registry needs -format avro")
 	unless(slices.Contains([]string{"dead-letter", "continue", "fail"}, o.onError), "-on-error is %q; use dead-letter, continue or fail", o.onError)
+	_, port, _ := net.SplitHostPort(o.listen) // An error leaves no port.
+	unless(o.listen == "" || port != "", "-listen is %q; use host:port, or :port for every interface", o.listen)
+	unless(o.lastScrape >= 0, "-last-scrape cannot be negative")
 	err := errors.Join(mistakes...)
 	if err != nil {
 		_, _ = fmt.Fprintln(stderr, err)

@@ -10,6 +10,8 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"net"
+	"net/http"
 	"os"
 	"os/signal"
 	"syscall"
@@ -18,6 +20,7 @@ import (
 	"github.com/spillway-streams/spillway/examples/splitter/internal/demo"
 	"github.com/spillway-streams/spillway/metrics/export"
 	"github.com/spillway-streams/spillway/processor"
+	"github.com/spillway-streams/spillway/processor/statuspage"
 	"github.com/spillway-streams/spillway/topology"
 )
 
@@ -25,6 +28,9 @@ const (
 	exitFailed = 1
 	exitUsage  = 2
 )
+
+// tokenVariable holds the operator token. A flag would show it to whoever can list processes.
+const tokenVariable = "SPILLWAY_OPERATOR_TOKEN"
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
@@ -57,15 +63,22 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 
 // serve runs the app until ctx ends. The code is the one to exit with if there is an error.
 func serve(ctx context.Context, o options, logger *slog.Logger) (code int, err error) {
-	meters, err := export.New(ctx, export.Config{ServiceName: o.app})
+	meters, err := export.New(ctx, export.Config{ServiceName: o.app, LastScrape: o.lastScrape})
 	if err != nil {
 		return exitUsage, err
 	}
+	server := &http.Server{ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute}
 	defer func() {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), o.lastScrape+2*time.Second)
 		defer cancel()
 		if err := meters.Shutdown(ctx); err != nil {
 			logger.Warn("the last metrics were not exported", "error", err)
+		}
+		// The server stops last, so that probes and the last scrape are answered while the app drains.
+		ctx, cancel = context.WithTimeout(ctx, time.Second)
+		defer cancel()
+		if server.Shutdown(ctx) != nil {
+			_ = server.Close() // Its listener is closed already.
 		}
 	}()
 
@@ -77,6 +90,22 @@ func serve(ctx context.Context, o options, logger *slog.Logger) (code int, err e
 	app, err := processor.New(topo, config)
 	if err != nil {
 		return exitUsage, err
+	}
+	if o.listen != "" {
+		page, err := statuspage.New(ctx, app, statuspage.Config{OperatorToken: os.Getenv(tokenVariable)})
+		if err != nil {
+			return exitUsage, fmt.Errorf("%s: %w", tokenVariable, err)
+		}
+		mux := http.NewServeMux()
+		mux.Handle("/", page)
+		mux.Handle("GET /metrics", meters.Handler())
+		listener, err := net.Listen("tcp", o.listen)
+		if err != nil {
+			return exitFailed, fmt.Errorf("-listen: %w", err)
+		}
+		server.Handler = mux
+		go func() { _ = server.Serve(listener) }() // It ends only when it is shut down.
+		logger.Info("serving the status page", "url", "http://"+listener.Addr().String())
 	}
 	return exitFailed, app.Run(ctx)
 }
