@@ -1,0 +1,105 @@
+# Prometheus alert rules for Spillway apps.
+#
+# The alerts on counters fire at the first event. Those counters start at zero, but an event can come
+# before the first scrape, where increase() cannot see it. So a new series counts with its whole value.
+groups:
+  - name: spillway
+    rules:
+      # It looks back, so that it holds while a stream restarts and fails by turns, or after the app has exited.
+      - alert: SpillwayStreamFailed
+        expr: max by (spillway_app, spillway_stream) (max_over_time(spillway_stream_state{spillway_state="failed"}[5m])) == 1
+        labels:
+          severity: critical
+        annotations:
+          summary: "Stream {{ $labels.spillway_app }}/{{ $labels.spillway_stream }} has failed"
+          description: "It stopped at a failure within the last 5 minutes. Its status page gives the cause and the position."
+          runbook_url: https://github.com/spillway-streams/spillway/blob/main/docs/runbook.md#a-stream-has-failed
+
+      # A break of under a minute does not start the count again.
+      - alert: SpillwayStreamWaiting
+        expr: max by (spillway_app, spillway_stream) (max_over_time(spillway_stream_state{spillway_state="waiting"}[1m])) == 1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Stream {{ $labels.spillway_app }}/{{ $labels.spillway_stream }} is waiting"
+          description: "For 5 minutes something that it needs has been down, or a partition has been halted. No record is lost."
+          runbook_url: https://github.com/spillway-streams/spillway/blob/main/docs/runbook.md#a-stream-is-waiting
+
+      - alert: SpillwayRecordsFailing
+        expr: |
+          sum by (spillway_app, spillway_stream) (
+            (
+              last_over_time(spillway_stream_failures_total[5m])
+              unless last_over_time(spillway_stream_failures_total[1h] offset 5m)
+            )
+            or increase(spillway_stream_failures_total[5m])
+          ) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "Records are failing in {{ $labels.spillway_app }}/{{ $labels.spillway_stream }}"
+          description: "At least one attempt failed within the last 5 minutes, whatever was done about it."
+          runbook_url: https://github.com/spillway-streams/spillway/blob/main/docs/runbook.md#records-are-failing
+
+      - alert: SpillwayLettersRising
+        expr: |
+          sum by (spillway_app, spillway_stream) (
+            (
+              last_over_time(spillway_stream_records_total{spillway_outcome="dead_lettered"}[15m])
+              unless last_over_time(spillway_stream_records_total{spillway_outcome="dead_lettered"}[1h] offset 15m)
+            )
+            or increase(spillway_stream_records_total{spillway_outcome="dead_lettered"}[15m])
+          ) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "Stream {{ $labels.spillway_app }}/{{ $labels.spillway_stream }} has new dead letters"
+          description: "At least one record was dead-lettered within the last 15 minutes."
+          runbook_url: https://github.com/spillway-streams/spillway/blob/main/docs/runbook.md#letters-are-rising
+
+      - alert: SpillwayToleranceExceeded
+        expr: |
+          sum by (spillway_app, spillway_stream) (
+            (
+              last_over_time(spillway_stream_tolerance_exceeded_total[15m])
+              unless last_over_time(spillway_stream_tolerance_exceeded_total[1h] offset 15m)
+            )
+            or increase(spillway_stream_tolerance_exceeded_total[15m])
+          ) > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: "Stream {{ $labels.spillway_app }}/{{ $labels.spillway_stream }} has exceeded its tolerance"
+          description: "Within the last 15 minutes it failed or paused rather than skip or dead-letter more records."
+          runbook_url: https://github.com/spillway-streams/spillway/blob/main/docs/runbook.md#tolerance-is-exceeded
+
+      # The lowest recent lag is above the highest of 10 minutes before, which bursts and a draining backlog never keep up.
+      - alert: SpillwayLagGrowing
+        expr: |
+          min by (spillway_app, spillway_stream, messaging_destination_name, messaging_destination_partition_id) (
+            min_over_time(spillway_partition_lag[5m])
+          ) > 100
+          > max by (spillway_app, spillway_stream, messaging_destination_name, messaging_destination_partition_id) (
+            max_over_time(spillway_partition_lag[5m] offset 10m)
+          )
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Stream {{ $labels.spillway_app }}/{{ $labels.spillway_stream }} is falling behind"
+          description: "The lag of {{ $labels.messaging_destination_name }}[{{ $labels.messaging_destination_partition_id }}] has grown for at least 15 minutes."
+          runbook_url: https://github.com/spillway-streams/spillway/blob/main/docs/runbook.md#lag-is-growing
+
+      # It looks back, so that it holds while the partition moves to another replica.
+      - alert: SpillwayPartitionHalted
+        expr: |
+          max by (spillway_app, spillway_stream, messaging_destination_name, messaging_destination_partition_id) (
+            max_over_time(spillway_partition_halted[2m])
+          ) == 1
+        labels:
+          severity: critical
+        annotations:
+          summary: "A partition of {{ $labels.spillway_app }}/{{ $labels.spillway_stream }} is halted"
+          description: "{{ $labels.messaging_destination_name }}[{{ $labels.messaging_destination_partition_id }}] has stopped at a record, until an operator skips it or restarts the stream."
+          runbook_url: https://github.com/spillway-streams/spillway/blob/main/docs/runbook.md#a-partition-is-halted
