@@ -1,5 +1,7 @@
 // Command spillway is the dead-letter manager: "spillway console" runs it, and "spillway dlq" talks
 // to it. It never prints a letter's content in a form that a terminal would act on.
+//
+// "spillway demo" is a tour of the library, and "spillway dev" a broker and registry for development.
 package main
 
 import (
@@ -9,12 +11,15 @@ import (
 	"syscall"
 
 	"github.com/spillway-streams/spillway/internal/manager/cli"
+	"github.com/spillway-streams/spillway/internal/tour"
 )
 
 // commands are the first word of a command line.
 type commands struct {
 	Console cli.Console `cmd:"" help:"Run the dead-letter manager: ingestion, the web pages and the REST API."`
 	DLQ     cli.DLQ     `cmd:"" name:"dlq" help:"Search, resend and dismiss the letters of a running manager."`
+	Demo    tour.Demo   `cmd:"" help:"Take a tour: an app with live traffic, its status page and the manager, on an embedded broker."`
+	Dev     tour.Dev    `cmd:"" help:"Run an embedded broker and schema registry, for developing an app."`
 }
 
 func main() {
