@@ -162,6 +162,9 @@ linters:
         metrics/export:
           files: ["${config-path}/metrics/export/*.go", "!$test"]
           <<: *ordered
+        metrics/dashboards:
+          files: ["${config-path}/metrics/dashboards/*.go", "!$test"]
+          <<: *ordered
         internal/envelope:
           files: ["${config-path}/internal/envelope/*.go", "!$test"]
           <<: *ordered
@@ -279,11 +282,188 @@ linters:
             - github.com/spillway-streams/spillway/internal/runner$
             - github.com/spillway-streams/spillway/processor$
             - github.com/spillway-streams/spillway/internal/readout$
+        internal/weblook:
+          files: ["${config-path}/internal/weblook/*.go", "!$test"]
+          <<: *ordered
+        processor/statuspage:
+          files: ["${config-path}/processor/statuspage/*.go", "!$test"]
+          <<: *ordered
+          allow:
+            - github.com/spillway-streams/spillway/handlers$
+            - github.com/spillway-streams/spillway/internal/graph$
+            - github.com/spillway-streams/spillway/internal/tally$
+            - github.com/spillway-streams/spillway/internal/runner$
+            - github.com/spillway-streams/spillway/processor$
+            - github.com/spillway-streams/spillway/internal/weblook$
+        internal/manager/guard:
+          files: ["${config-path}/internal/manager/guard/*.go", "!$test"]
+          <<: *ordered
+          allow:
+            - github.com/spillway-streams/spillway/internal/names$
+        internal/manager/cluster:
+          files: ["${config-path}/internal/manager/cluster/*.go", "!$test"]
+          <<: *ordered
+          allow:
+            - github.com/spillway-streams/spillway/internal/view$
+            - github.com/spillway-streams/spillway/record$
+            - github.com/spillway-streams/spillway/handlers$
+        internal/manager/letter:
+          files: ["${config-path}/internal/manager/letter/*.go", "!$test"]
+          <<: *ordered
+          allow:
+            - github.com/spillway-streams/spillway/internal/view$
+            - github.com/spillway-streams/spillway/record$
+            - github.com/spillway-streams/spillway/internal/names$
+            - github.com/spillway-streams/spillway/handlers$
+            - github.com/spillway-streams/spillway/handlers/deadletter$
+        internal/manager/expr:
+          files: ["${config-path}/internal/manager/expr/*.go", "!$test"]
+          <<: *ordered
+          allow:
+            - github.com/spillway-streams/spillway/record$
+            - github.com/spillway-streams/spillway/internal/manager/letter$
+        internal/manager/payload:
+          files: ["${config-path}/internal/manager/payload/*.go", "!$test"]
+          <<: *ordered
+          allow:
+            - github.com/spillway-streams/spillway/record$
+            - github.com/spillway-streams/spillway/internal/names$
+            - github.com/spillway-streams/spillway/serde$
+        internal/manager/store:
+          files: ["${config-path}/internal/manager/store/*.go", "!$test"]
+          <<: *ordered
+          allow:
+            - github.com/spillway-streams/spillway/internal/view$
+            - github.com/spillway-streams/spillway/record$
+            - github.com/spillway-streams/spillway/internal/names$
+            - github.com/spillway-streams/spillway/internal/manager/letter$
+            - github.com/spillway-streams/spillway/internal/manager/payload$
+        internal/manager/config:
+          files: ["${config-path}/internal/manager/config/*.go", "!$test"]
+          <<: *ordered
+          allow:
+            - github.com/spillway-streams/spillway/internal/names$
+            - github.com/spillway-streams/spillway/internal/manager/guard$
+            - github.com/spillway-streams/spillway/internal/manager/cluster$
+            - github.com/spillway-streams/spillway/internal/manager/expr$
+            - github.com/spillway-streams/spillway/internal/manager/store$
+        internal/manager/ingest:
+          files: ["${config-path}/internal/manager/ingest/*.go", "!$test"]
+          <<: *ordered
+          allow:
+            - github.com/spillway-streams/spillway/record$
+            - github.com/spillway-streams/spillway/handlers$
+            - github.com/spillway-streams/spillway/handlers/deadletter$
+            - github.com/spillway-streams/spillway/handlers/deadletter/icebergtable$
+            - github.com/spillway-streams/spillway/serde$
+            - github.com/spillway-streams/spillway/topology$
+            - github.com/spillway-streams/spillway/metrics$
+            - github.com/spillway-streams/spillway/processor$
+            - github.com/spillway-streams/spillway/internal/manager/cluster$
+            - github.com/spillway-streams/spillway/internal/manager/letter$
+            - github.com/spillway-streams/spillway/internal/manager/expr$
+            - github.com/spillway-streams/spillway/internal/manager/payload$
+            - github.com/spillway-streams/spillway/internal/manager/store$
+            - github.com/spillway-streams/spillway/internal/manager/config$
+        internal/manager/triage:
+          files: ["${config-path}/internal/manager/triage/*.go", "!$test"]
+          <<: *ordered
+          allow:
+            - github.com/spillway-streams/spillway/record$
+            - github.com/spillway-streams/spillway/internal/names$
+            - github.com/spillway-streams/spillway/handlers$
+            - github.com/spillway-streams/spillway/handlers/deadletter$
+            - github.com/spillway-streams/spillway/internal/partitioner$
+            - github.com/spillway-streams/spillway/internal/manager/cluster$
+            - github.com/spillway-streams/spillway/internal/manager/letter$
+            - github.com/spillway-streams/spillway/internal/manager/expr$
+            - github.com/spillway-streams/spillway/internal/manager/payload$
+            - github.com/spillway-streams/spillway/internal/manager/store$
+            - github.com/spillway-streams/spillway/internal/manager/config$
+        internal/manager/api:
+          files: ["${config-path}/internal/manager/api/*.go", "!$test"]
+          <<: *ordered
+          allow:
+            - github.com/spillway-streams/spillway/internal/manager/guard$
+            - github.com/spillway-streams/spillway/internal/manager/letter$
+            - github.com/spillway-streams/spillway/internal/manager/store$
+            - github.com/spillway-streams/spillway/internal/manager/ingest$
+            - github.com/spillway-streams/spillway/internal/manager/triage$
+        internal/manager/web:
+          files: ["${config-path}/internal/manager/web/*.go", "!$test"]
+          <<: *ordered
+          allow:
+            - github.com/spillway-streams/spillway/record$
+            - github.com/spillway-streams/spillway/internal/weblook$
+            - github.com/spillway-streams/spillway/internal/manager/guard$
+            - github.com/spillway-streams/spillway/internal/manager/letter$
+            - github.com/spillway-streams/spillway/internal/manager/payload$
+            - github.com/spillway-streams/spillway/internal/manager/store$
+            - github.com/spillway-streams/spillway/internal/manager/ingest$
+            - github.com/spillway-streams/spillway/internal/manager/triage$
+            - github.com/spillway-streams/spillway/internal/manager/api$
+        internal/manager:
+          files: ["${config-path}/internal/manager/*.go", "!$test"]
+          <<: *ordered
+          allow:
+            - github.com/spillway-streams/spillway/serde$
+            - github.com/spillway-streams/spillway/serde/registry$
+            - github.com/spillway-streams/spillway/metrics/export$
+            - github.com/spillway-streams/spillway/internal/weblook$
+            - github.com/spillway-streams/spillway/internal/manager/guard$
+            - github.com/spillway-streams/spillway/internal/manager/payload$
+            - github.com/spillway-streams/spillway/internal/manager/store$
+            - github.com/spillway-streams/spillway/internal/manager/config$
+            - github.com/spillway-streams/spillway/internal/manager/ingest$
+            - github.com/spillway-streams/spillway/internal/manager/triage$
+            - github.com/spillway-streams/spillway/internal/manager/api$
+            - github.com/spillway-streams/spillway/internal/manager/web$
+        internal/manager/cli:
+          files: ["${config-path}/internal/manager/cli/*.go", "!$test"]
+          <<: *ordered
+          allow:
+            - github.com/spillway-streams/spillway/internal/names$
+            - github.com/spillway-streams/spillway/internal/manager/guard$
+            - github.com/spillway-streams/spillway/internal/manager/letter$
+            - github.com/spillway-streams/spillway/internal/manager/payload$
+            - github.com/spillway-streams/spillway/internal/manager/store$
+            - github.com/spillway-streams/spillway/internal/manager/config$
+            - github.com/spillway-streams/spillway/internal/manager/triage$
+            - github.com/spillway-streams/spillway/internal/manager/api$
+            - github.com/spillway-streams/spillway/internal/manager$
         internal/devbroker:
           files: ["${config-path}/internal/devbroker/*.go", "!$test"]
           <<: *ordered
           allow:
             - github.com/spillway-streams/spillway/record$
+        internal/tour:
+          files: ["${config-path}/internal/tour/*.go", "!$test"]
+          <<: *ordered
+          allow:
+            - github.com/spillway-streams/spillway/record$
+            - github.com/spillway-streams/spillway/internal/names$
+            - github.com/spillway-streams/spillway/handlers$
+            - github.com/spillway-streams/spillway/handlers/deadletter$
+            - github.com/spillway-streams/spillway/serde$
+            - github.com/spillway-streams/spillway/serde/registry$
+            - github.com/spillway-streams/spillway/serde/registry/registrytest$
+            - github.com/spillway-streams/spillway/topology$
+            - github.com/spillway-streams/spillway/metrics$
+            - github.com/spillway-streams/spillway/metrics/export$
+            - github.com/spillway-streams/spillway/processor$
+            - github.com/spillway-streams/spillway/internal/weblook$
+            - github.com/spillway-streams/spillway/processor/statuspage$
+            - github.com/spillway-streams/spillway/internal/manager/guard$
+            - github.com/spillway-streams/spillway/internal/manager/config$
+            - github.com/spillway-streams/spillway/internal/manager$
+            - github.com/spillway-streams/spillway/internal/manager/cli$
+            - github.com/spillway-streams/spillway/internal/devbroker$
+        cmd/spillway:
+          files: ["${config-path}/cmd/spillway/*.go", "!$test"]
+          <<: *ordered
+          allow:
+            - github.com/spillway-streams/spillway/internal/manager/cli$
+            - github.com/spillway-streams/spillway/internal/tour$
         internal/bench:
           files: ["${config-path}/internal/bench/*.go", "!$test"]
           <<: *ordered
@@ -296,6 +476,9 @@ linters:
             - github.com/spillway-streams/spillway/processor$
             - github.com/spillway-streams/spillway/internal/readout$
             - github.com/spillway-streams/spillway/internal/devbroker$
+        internal/interop/collector:
+          files: ["${config-path}/internal/interop/collector/*.go", "!$test"]
+          <<: *ordered
         internal/kafkatest:
           files: ["${config-path}/internal/kafkatest/*.go", "!$test"]
           <<: *ordered
@@ -322,12 +505,30 @@ linters:
         internal/layers:
           files: ["${config-path}/internal/layers/*.go", "!$test"]
           <<: *ordered
+        internal/manager/e2e:
+          files: ["${config-path}/internal/manager/e2e/*.go", "!$test"]
+          <<: *ordered
+        internal/manager/managertest:
+          files: ["${config-path}/internal/manager/managertest/*.go", "!$test"]
+          <<: *ordered
+          allow:
+            - github.com/spillway-streams/spillway/record$
+            - github.com/spillway-streams/spillway/handlers$
+            - github.com/spillway-streams/spillway/handlers/deadletter$
+            - github.com/spillway-streams/spillway/internal/manager/letter$
+            - github.com/spillway-streams/spillway/internal/manager/store$
+            - github.com/spillway-streams/spillway/internal/kafkatest$
         internal/sinktest:
           files: ["${config-path}/internal/sinktest/*.go", "!$test"]
           <<: *ordered
           allow:
             - github.com/spillway-streams/spillway/record$
             - github.com/spillway-streams/spillway/handlers$
+        metrics/dashboards/internal/generate:
+          files: ["${config-path}/metrics/dashboards/internal/generate/*.go", "!$test"]
+          <<: *ordered
+          allow:
+            - github.com/spillway-streams/spillway/metrics$
         examples/internal/stage:
           files: ["${config-path}/examples/internal/stage/*.go", "!$test"]
           <<: *ordered
@@ -393,4 +594,5 @@ linters:
             - github.com/spillway-streams/spillway/topology$
             - github.com/spillway-streams/spillway/metrics/export$
             - github.com/spillway-streams/spillway/processor$
+            - github.com/spillway-streams/spillway/processor/statuspage$
             - github.com/spillway-streams/spillway/examples/splitter/internal/demo$
