@@ -92,7 +92,7 @@ func ToRecord(l handlers.Letter) record.Record {
 // source record again. It shares its key and value with r. The error matches ErrNotLetter.
 func FromRecord(r record.Record) (handlers.Letter, error) {
 	var original []view.Header
-	own := ownHeaders{text: map[string]string{}}
+	own := ownHeaders{text: make(map[string]string, 24)}
 	for _, h := range view.Headers(r.Headers).List() {
 		if rest, escaped := strings.CutPrefix(h.Key, escapedPrefix); escaped {
 			original = append(original, view.Header{Key: ownPrefix + rest, Value: h.Value})
