@@ -171,7 +171,7 @@ func run(t *testing.T, variables map[string]string, input string, args ...string
 }
 
 func (c *console) try(input string, args ...string) (status int, stdout, stderr string) {
-	return run(c.t, map[string]string{"SPILLWAY_SERVER": c.url, "SPILLWAY_TOKEN": c.token, "USER": "ann"}, input, append([]string{"dlq"}, args...)...)
+	return run(c.t, map[string]string{"SPILLWAY_SERVER": c.url, "SPILLWAY_TOKEN": c.token, "USER": "oncall"}, input, append([]string{"dlq"}, args...)...)
 }
 
 // dlq runs "spillway dlq", which must succeed, and returns what it printed.

@@ -40,10 +40,10 @@ const withTokens = `
 auth:
 	hosts: dlq.example
 	tokens:
-		- name: ann
+		- name: oncall
 			role: operator
 			token: ${OPERATOR}
-		- name: vic
+		- name: auditor
 			role: viewer
 			token: ${VIEWER}
 `
@@ -192,7 +192,7 @@ func TestRolesAndGuards(t *testing.T) {
 		equal(t, "where signing in leads", want, c.expect(http.StatusSeeOther, "POST", "/login", "token="+viewerToken+"&next="+next).header.Get("Location"))
 	}
 	c.expect(http.StatusAccepted, "POST", dismiss, body, guard.UserHeader, "someone else")
-	equal(t, "the actor", "ann", get[store.Job](c, "/jobs/1").Actor)
+	equal(t, "the actor", "oncall", get[store.Job](c, "/jobs/1").Actor)
 }
 
 func TestConsoleSaysWhatIsWrongBeforeItStarts(t *testing.T) {

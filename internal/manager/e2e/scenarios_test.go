@@ -124,7 +124,7 @@ func TestResendSurvivesAKillAndReachesOnlyItsGroup(t *testing.T) {
 	for _, old := range c.await("state=failed_again", 5) {
 		again := c.detail(old.Next)
 		equal(t, "the new letter", []any{old.ID, old.Origin, 1, letter.New}, []any{again.Previous, again.Origin, again.Resends, again.State})
-		contains(t, c.dlq("show", old.ID.String()), "ann (local)", "the gateway is back", "became letter "+old.Next.String())
+		contains(t, c.dlq("show", old.ID.String()), "oncall (local)", "the gateway is back", "became letter "+old.Next.String())
 	}
 	equal(t, "states", map[letter.State]int64{letter.New: 605, letter.Resent: 395, letter.FailedAgain: 5}, get[store.Summary](c, "/groups").States)
 	kafka.AwaitCommit("audit.orders", "orders", 0, 1000)

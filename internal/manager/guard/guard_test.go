@@ -9,9 +9,9 @@ import (
 )
 
 var (
-	ann      = Token{"ann", Operator, "0123456789abcdef"}
-	tokens   = Config{Tokens: []Token{ann}}
-	viaProxy = Config{Proxy: Proxy{Networks: []netip.Prefix{netip.MustParsePrefix("192.0.2.0/28")}, UserHeader: "X-User", Operators: []string{"ann"}}}
+	oncall   = Token{"oncall", Operator, "0123456789abcdef"}
+	tokens   = Config{Tokens: []Token{oncall}}
+	viaProxy = Config{Proxy: Proxy{Networks: []netip.Prefix{netip.MustParsePrefix("192.0.2.0/28")}, UserHeader: "X-User", Operators: []string{"oncall"}}}
 )
 
 func TestOnlyLoopbackIsServedWithoutAuth(t *testing.T) {
@@ -48,16 +48,16 @@ func TestWhoIsAsking(t *testing.T) {
 		header http.Header
 		want   User
 	}{
-		"token":                   {tokens, "", http.Header{"Authorization": {"bearer " + ann.Secret}}, User{"ann", Operator, false}},
-		"empty token":             {tokens, "", http.Header{"Authorization": {"Bearer "}, UserHeader: {"ann"}}, User{}},
-		"session":                 {tokens, "", cookie(ann, time.Hour), User{"ann", Operator, true}},
-		"expired session":         {tokens, "", cookie(ann, -time.Second), User{}},
+		"token":                   {tokens, "", http.Header{"Authorization": {"bearer " + oncall.Secret}}, User{"oncall", Operator, false}},
+		"empty token":             {tokens, "", http.Header{"Authorization": {"Bearer "}, UserHeader: {"oncall"}}, User{}},
+		"session":                 {tokens, "", cookie(oncall, time.Hour), User{"oncall", Operator, true}},
+		"expired session":         {tokens, "", cookie(oncall, -time.Second), User{}},
 		"session of an old token": {tokens, "", cookie(Token{Secret: "old"}, time.Hour), User{}},
-		"proxy's operator":        {viaProxy, "192.0.2.5:1", http.Header{"X-User": {"ann"}}, User{"ann", Operator, false}},
-		"proxy's other user":      {viaProxy, "[::ffff:192.0.2.5]:1", http.Header{"X-User": {"vic"}}, User{"vic", Viewer, false}},
+		"proxy's operator":        {viaProxy, "192.0.2.5:1", http.Header{"X-User": {"oncall"}}, User{"oncall", Operator, false}},
+		"proxy's other user":      {viaProxy, "[::ffff:192.0.2.5]:1", http.Header{"X-User": {"auditor"}}, User{"auditor", Viewer, false}},
 		"proxy names nobody":      {viaProxy, "192.0.2.5:1", http.Header{}, User{}},
-		"proxy names two":         {viaProxy, "192.0.2.5:1", http.Header{"X-User": {"ann", "vic"}}, User{}},
-		"not the proxy":           {viaProxy, "192.0.2.99:1", http.Header{"X-User": {"ann"}, "X-Forwarded-For": {"192.0.2.5"}}, User{}},
+		"proxy names two":         {viaProxy, "192.0.2.5:1", http.Header{"X-User": {"oncall", "auditor"}}, User{}},
+		"not the proxy":           {viaProxy, "192.0.2.99:1", http.Header{"X-User": {"oncall"}, "X-Forwarded-For": {"192.0.2.5"}}, User{}},
 	} {
 		r := httptest.NewRequest(http.MethodGet, "/", nil)
 		r.RemoteAddr, r.Header = test.peer, test.header
@@ -68,8 +68,8 @@ func TestWhoIsAsking(t *testing.T) {
 }
 
 func TestWeakAndSharedTokensAreRefused(t *testing.T) {
-	for _, secret := range []string{"short", "                    ", ann.Secret + "\n"} {
-		if c := tokens; c.AddToken(Token{"vic", Viewer, secret}) == nil {
+	for _, secret := range []string{"short", "                    ", oncall.Secret + "\n"} {
+		if c := tokens; c.AddToken(Token{"auditor", Viewer, secret}) == nil {
 			t.Errorf("%q was accepted", secret)
 		}
 	}

@@ -124,7 +124,7 @@ func filtersAgree(t *testing.T, open mt.Opener) {
 	pick := func(values ...string) string { return values[random.IntN(len(values))] }
 	var batch []store.Incoming
 	for i := range 300 {
-		source := mt.Order(i, pick("ann", "bob"))
+		source := mt.Order(i, pick("north", "south"))
 		source.Topic, source.Partition = pick("orders", "refunds", "clicks"), random.Int32N(2)
 		l := mt.Letter(source, pick("timeout after 1s", "timeout after 22s", "no such user"), 0)
 		l.Group, l.MessageType, l.FailedAt = pick("a", "b"), pick("X", "Y"), now.Add(-time.Duration(random.IntN(40))*time.Hour)
@@ -155,7 +155,7 @@ func filtersAgree(t *testing.T, open mt.Opener) {
 		{"since=" + cut.UTC().Format(time.RFC3339), func(l letter.Letter) bool { return !l.FailedAt.Before(cut) }},
 		{"until=" + cut.Add(9*time.Hour).UTC().Format(time.RFC3339), func(l letter.Letter) bool { return l.FailedAt.Before(cut.Add(9 * time.Hour)) }},
 		{"error=TIMEOUT", func(l letter.Letter) bool { return l.ErrorMessage[0] == 't' }},
-		{"q=Bob", func(l letter.Letter) bool { return l.Key == "bob" }},
+		{"q=South", func(l letter.Letter) bool { return l.Key == "south" }},
 		{"job=1", func(l letter.Letter) bool { return l.State == letter.Dismissed }},
 	}
 	for round := range 60 {
@@ -228,25 +228,25 @@ func replacesTraits(t *testing.T, open mt.Opener) {
 }
 
 func fileOwns(t *testing.T, open mt.Opener) {
-	s, ctx, ann := open(), t.Context(), store.Cause{Actor: "ann"}
+	s, ctx, oncall := open(), t.Context(), store.Cause{Actor: "oncall"}
 	rule := store.RuleSpec{Filter: "slow", Work: store.Work{Action: store.Resend}}
 	sync := func() {
 		mt.Check(t, s.SyncFile(ctx, map[string]store.Filter{"slow": {Error: "timeout"}}, map[string]store.RuleSpec{"retry": rule}))
 	}
 	sync()
-	wantError(t, store.ErrConflict, s.SaveFilter(ctx, "slow", store.Filter{}, ann))
-	wantError(t, store.ErrConflict, s.DeleteRule(ctx, "retry", ann))
-	mt.Check(t, s.PauseRule(ctx, "retry", true, ann))
+	wantError(t, store.ErrConflict, s.SaveFilter(ctx, "slow", store.Filter{}, oncall))
+	wantError(t, store.ErrConflict, s.DeleteRule(ctx, "retry", oncall))
+	mt.Check(t, s.PauseRule(ctx, "retry", true, oncall))
 	sync()
 	if got := mt.Must(s.Rules(ctx))(t); !got[0].Paused || got[0].MaxResends != 3 {
 		t.Errorf("after a restart the rule is %+v", got)
 	}
 
 	rule.Filter = "mine"
-	wantError(t, store.ErrInvalid, s.SaveRule(ctx, "own", rule, ann))
-	mt.Check(t, s.SaveFilter(ctx, "mine", store.Filter{Search: "x"}, ann))
-	mt.Check(t, s.SaveRule(ctx, "own", rule, ann))
-	wantError(t, store.ErrConflict, s.DeleteFilter(ctx, "mine", ann))
+	wantError(t, store.ErrInvalid, s.SaveRule(ctx, "own", rule, oncall))
+	mt.Check(t, s.SaveFilter(ctx, "mine", store.Filter{Search: "x"}, oncall))
+	mt.Check(t, s.SaveRule(ctx, "own", rule, oncall))
+	wantError(t, store.ErrConflict, s.DeleteFilter(ctx, "mine", oncall))
 	mt.Check(t, s.SyncFile(ctx, nil, nil))
 	equal(t, "filters", []store.SavedFilter{{Name: "mine", Filter: store.Filter{Search: "x"}}}, mt.Must(s.Filters(ctx))(t))
 	var audit []string
@@ -254,7 +254,7 @@ func fileOwns(t *testing.T, open mt.Opener) {
 		audit = append(audit, e.Actor+" "+e.Action)
 	}
 	equal(t, "the audit", []string{
-		"manager rule deleted", "manager filter deleted", "ann rule saved", "ann filter saved", "ann rule paused", "manager rule saved", "manager filter saved",
+		"manager rule deleted", "manager filter deleted", "oncall rule saved", "oncall filter saved", "oncall rule paused", "manager rule saved", "manager filter saved",
 	}, audit)
 }
 

@@ -19,7 +19,7 @@ func create(t *testing.T, s *store.Store, action store.Action, rule string, ids 
 	for _, id := range ids {
 		items = append(items, store.Item{Letter: id})
 	}
-	return s.CreateJob(t.Context(), store.JobSpec{Work: store.Work{Action: action}, Reason: "because"}, "ann", rule, items)
+	return s.CreateJob(t.Context(), store.JobSpec{Work: store.Work{Action: action}, Reason: "because"}, "oncall", rule, items)
 }
 
 func begin(t *testing.T, s *store.Store, action store.Action, ids ...letter.ID) (*store.Lease, []store.Outcome) {
@@ -130,7 +130,7 @@ func givesBack(t *testing.T, open mt.Opener) {
 	lease, outcomes := begin(t, s, store.Reopen, ids...)
 	wantError(t, store.ErrConflict, s.SetVersion(ctx, ids[0], store.Edited, &record.Record{}, store.Cause{}))
 	mt.Check(t, lease.Settle(ctx, outcomes[1:2], 0))
-	mt.Check(t, s.CancelJob(ctx, lease.Job.ID, store.Cause{Actor: "bob"}))
+	mt.Check(t, s.CancelJob(ctx, lease.Job.ID, store.Cause{Actor: "support"}))
 	mt.Check(t, lease.Finish(ctx, store.Cancelled, ""))
 	wantError(t, store.ErrConflict, s.CancelJob(ctx, lease.Job.ID, store.Cause{}))
 	equal(t, "states", []letter.State{letter.Dismissed, letter.New, letter.Handled}, states(t, s, ids...))
@@ -139,7 +139,7 @@ func givesBack(t *testing.T, open mt.Opener) {
 		history = append(history, e.Actor+", "+e.Action+", "+e.Reason)
 	}
 	equal(t, "history", []string{
-		"ann, scheduled, because", "ann, dismissed, because", "ann, scheduled, because", "manager, dismissed, the job was cancelled",
+		"oncall, scheduled, because", "oncall, dismissed, because", "oncall, scheduled, because", "manager, dismissed, the job was cancelled",
 	}, history)
 }
 

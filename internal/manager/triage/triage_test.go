@@ -70,7 +70,7 @@ func resendAll(to store.Target) store.JobSpec {
 
 func (r *rig) start(spec store.JobSpec) int64 {
 	r.t.Helper()
-	return mt.Must(r.Start(r.t.Context(), spec, "ann"))(r.t).ID
+	return mt.Must(r.Start(r.t.Context(), spec, "oncall"))(r.t).ID
 }
 
 func (r *rig) await(id int64, what string, condition func(store.Job) bool) (job store.Job) {
@@ -183,7 +183,7 @@ func TestRedriveTopicComesFirstAndTheSourceOnlyByName(t *testing.T) {
 			r := newRig(t, kafka, nil, test.settings)
 			mt.Add(t, r.Store, test.letter)
 			if test.refusal != "" {
-				_, err := r.Start(t.Context(), resendAll(test.chosen), "ann")
+				_, err := r.Start(t.Context(), resendAll(test.chosen), "oncall")
 				wantRefusal(t, err, test.refusal)
 				return
 			}
@@ -259,7 +259,7 @@ func TestCancelWorksDuringAnOutage(t *testing.T) {
 	refuseWrites(r.kafka, kerr.NotEnoughReplicas)
 	id := r.start(resendAll(store.Target{}))
 	r.await(id, "says that it waits", func(job store.Job) bool { return strings.Contains(job.Note, "acknowledged") })
-	mt.Check(t, r.Cancel(t.Context(), id, store.Cause{Actor: "bob"}))
+	mt.Check(t, r.Cancel(t.Context(), id, store.Cause{Actor: "support"}))
 	if job := r.end(id); job.State != store.Cancelled || !strings.Contains(job.Note, "may have been written") {
 		t.Errorf("got %+v", job)
 	}
@@ -287,7 +287,7 @@ func TestRateLimitedJobCanBeCancelled(t *testing.T) {
 	spec.Rate = 0.01
 	id := r.start(spec)
 	r.await(id, "sends one", func(job store.Job) bool { return job.Done > 0 })
-	mt.Check(t, r.Cancel(t.Context(), id, store.Cause{Actor: "bob"}))
+	mt.Check(t, r.Cancel(t.Context(), id, store.Cause{Actor: "support"}))
 	equal(t, "the job", store.Cancelled, r.end(id).State)
 	equal(t, "states", map[letter.State]int64{letter.New: 19, letter.Resent: 1}, r.states())
 	equal(t, "sent", 1, len(r.kafka.Read("retry")))
@@ -297,17 +297,17 @@ func TestJobTakesOnlyWhatWasPreviewed(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, kafkatest.Embedded(t), nil, "")
 	spec := store.JobSpec{Work: store.Work{Action: store.Dismiss}, Reason: "test data"}
-	_, err := r.Start(t.Context(), spec, "ann")
+	_, err := r.Start(t.Context(), spec, "oncall")
 	wantRefusal(t, err, "the filter is empty")
 	spec.Filter.Since = "1h"
 	ofNothing := mt.Must(r.DryRun(t.Context(), spec))(t)
 	r.addOrders(3)
-	_, err = r.Start(t.Context(), ofNothing.Confirm, "ann")
+	_, err = r.Start(t.Context(), ofNothing.Confirm, "oncall")
 	wantRefusal(t, err, "no letter matches")
 	preview := mt.Must(r.DryRun(t.Context(), spec))(t)
 	r.addOrders(2)
 	equal(t, "dismissed", 3, r.end(r.start(preview.Confirm)).Done)
-	_, err = r.Start(t.Context(), preview.Confirm, "ann")
+	_, err = r.Start(t.Context(), preview.Confirm, "oncall")
 	wantRefusal(t, err, "no matching letter is new")
 	equal(t, "states", map[letter.State]int64{letter.New: 2, letter.Dismissed: 3}, r.states())
 }
@@ -328,11 +328,11 @@ func TestLetterWithoutItsPayloadIsRefusedUntilFetched(t *testing.T) {
 	first.AddOffset(topic, 0, 1, -1)
 	mt.Must(r.kafka.Admin.DeleteRecords(ctx, first))(t)
 
-	_, err := r.Start(ctx, resendAll(target), "ann")
+	_, err := r.Start(ctx, resendAll(target), "oncall")
 	wantRefusal(t, err, "without its payload")
-	wantRefusal(t, r.Edit(ctx, ids[1], triage.Edit{Value: &triage.Content{Null: true}, Reason: "x"}, "ann"), "without its payload")
-	wantRefusal(t, r.FetchOriginal(ctx, ids[0], "ann"), "is gone")
-	mt.Check(t, r.FetchOriginal(ctx, ids[1], "ann"))
+	wantRefusal(t, r.Edit(ctx, ids[1], triage.Edit{Value: &triage.Content{Null: true}, Reason: "x"}, "oncall"), "without its payload")
+	wantRefusal(t, r.FetchOriginal(ctx, ids[0], "oncall"), "is gone")
+	mt.Check(t, r.FetchOriginal(ctx, ids[1], "oncall"))
 	detail := mt.Must(r.Detail(ctx, ids[1]))(t)
 	equal(t, "the fetched letter", []any{true, true, `{"n":1}`, []byte(nil)}, []any{detail.NoPayload, detail.Fetched, string(detail.Original.Value), detail.Raw.Value})
 
@@ -352,7 +352,7 @@ func TestEditsAndChangesLeaveTheOriginal(t *testing.T) {
 	broken.Value = []byte("{")
 	ids := mt.Add(t, r.Store, mt.Streams(mt.Order(1, "a"), "e"), mt.Streams(broken, "e"))
 	edit := triage.Edit{Value: &triage.Content{Text: new(`{"n":7,"debug":1,"id":12345678901234567890}`)}, Reason: "typo"}
-	mt.Check(t, r.Edit(t.Context(), ids[0], edit, "ann"))
+	mt.Check(t, r.Edit(t.Context(), ids[0], edit, "oncall"))
 	equal(t, "refused", 1, r.end(r.start(resendAll(store.Target{}))).Failed)
 
 	sent := r.kafka.Read("retry")
