@@ -96,7 +96,6 @@ func (c *Core) Sent(w *Window, acknowledged int, err error) {
 	l, size := w.lane, len(w.Records)
 	clear(w.Records)
 	l.busy, l.inFlight = 0, false
-	warmEntries(l.outputs[:acknowledged])
 	l.shift(acknowledged, c.confirm)
 	if err == nil {
 		l.passed(size, w.bytes, c.now)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -141,23 +140,6 @@ type slab struct {
 
 var slabs = sync.Pool{New: func() any { return new(slab) }}
 
-// warm reads each record's headers and the start of its bytes. The cache misses overlap here, and
-// the client would meet them one by one.
-func warm(records []kgo.Record) {
-	const cacheLine, lines = 64, 4
-	sum := 0
-	for i := range records {
-		r := &records[i]
-		for at := 0; at < min(len(r.Value), lines*cacheLine); at += cacheLine {
-			sum += int(r.Value[at])
-		}
-		if len(r.Headers) > 0 {
-			sum += len(r.Headers[0].Key)
-		}
-	}
-	runtime.KeepAlive(sum)
-}
-
 func (p *producer) write(to port.Partition, records []*record.Record) (int, error) {
 	s := slabs.Get().(*slab)
 	s.records, s.pointers = slices.Grow(s.records[:0], len(records))[:len(records)], s.pointers[:0]
@@ -169,7 +151,6 @@ func (p *producer) write(to port.Partition, records []*record.Record) (int, erro
 		export(&s.records[i], r, to)
 		s.pointers = append(s.pointers, &s.records[i])
 	}
-	warm(s.records)
 	results := p.ProduceSync(context.Background(), s.pointers...)
 	if results.FirstErr() == nil {
 		return len(records), nil
