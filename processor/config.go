@@ -83,7 +83,7 @@ type StreamConfig struct {
 	StartAt Start
 	// OutOfRange is what happens if the committed offset is not in the topic. The default is NoReset.
 	OutOfRange Reset
-	// BufferBytes limits the memory of records in progress, give or take one fetch. The default is 32 MiB.
+	// BufferBytes limits the memory of records in progress, give or take one fetch. The default is 48 MiB.
 	BufferBytes int
 }
 

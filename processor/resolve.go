@@ -75,7 +75,7 @@ func (c *Config) plan(stream *graph.Stream, logger *slog.Logger) runner.Plan {
 	}
 	policy, mode := overlay(c.Policy, own.Policy, env.Group), cmp.Or(own.OnFail, c.OnFail)
 	client := c.client()
-	client.ClientID, client.BufferBytes = env.Group, cmp.Or(own.BufferBytes, c.BufferBytes, 32<<20)
+	client.ClientID, client.BufferBytes = env.Group, cmp.Or(own.BufferBytes, c.BufferBytes, 48<<20)
 	return runner.Plan{
 		Core: core.Config{
 			Graph: stream, Env: env, Policy: policy, HaltPartition: mode == HaltPartition,

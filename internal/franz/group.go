@@ -23,7 +23,7 @@ func (c *client) fetching() []kgo.Opt {
 	return []kgo.Opt{
 		kgo.FetchIsolationLevel(kgo.ReadCommitted()),
 		kgo.FetchMaxBytes(size),
-		kgo.FetchMaxPartitionBytes(size / 4),
+		kgo.FetchMaxPartitionBytes(size / 2), // By default, room for a whole batch of a producer
 		// A partition that is resumed waits for the fetch in progress.
 		kgo.FetchMaxWait(250 * time.Millisecond),
 	}
