@@ -144,7 +144,8 @@ func TestKillsUnderLoadLoseNothingAndKeysEndOnTheirNewestValue(t *testing.T) {
 			c.AwaitCommit(groupOf(c), in, 0, rounds*each/2)
 			c.AwaitCommit(groupOf(c), in, 1, rounds*each/2)
 			if parking {
-				eventually(t, "nothing is parked", func() bool { return len(storedEnvelopes(c)) == 0 })
+				// The offset of a transaction can show a moment before its envelopes do.
+				eventually(t, "nothing is parked", func() bool { return len(lastOfEach(values(c.Read(out)))) == len(wanted) && len(storedEnvelopes(c)) == 0 })
 			}
 			last := map[string]string{}
 			for _, r := range c.Read(out) {
