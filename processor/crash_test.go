@@ -145,7 +145,9 @@ func TestKillsUnderLoadLoseNothingAndKeysEndOnTheirNewestValue(t *testing.T) {
 			c.AwaitCommit(groupOf(c), in, 1, rounds*each/2)
 			if parking {
 				// The offset of a transaction can show a moment before its envelopes do.
-				eventually(t, "nothing is parked", func() bool { return len(lastOfEach(values(c.Read(out)))) == len(wanted) && len(storedEnvelopes(c)) == 0 })
+				eventually(t, "nothing is parked", func() bool {
+					return len(lastOfEach(values(c.Read(out)))) == len(wanted) && len(storedEnvelopes(c)) == 0
+				})
 			}
 			last := map[string]string{}
 			for _, r := range c.Read(out) {
