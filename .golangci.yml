@@ -256,6 +256,7 @@ linters:
             - github.com/spillway-streams/spillway/topology$
             - github.com/spillway-streams/spillway/metrics$
             - github.com/spillway-streams/spillway/internal/port$
+            - github.com/spillway-streams/spillway/internal/partitioner$
             - github.com/spillway-streams/spillway/internal/tally$
             - github.com/spillway-streams/spillway/internal/tracing$
             - github.com/spillway-streams/spillway/internal/core$

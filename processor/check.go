@@ -4,20 +4,20 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"net"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/spillway-streams/spillway/handlers"
-	"github.com/spillway-streams/spillway/internal/franz"
 	"github.com/spillway-streams/spillway/internal/graph"
 	"github.com/spillway-streams/spillway/internal/names"
 	"github.com/spillway-streams/spillway/internal/runner"
 )
 
-const minBufferBytes = 64 << 10
+const (
+	minBufferBytes = 64 << 10
+	maxConcurrency = 10_000
+)
 
 // checker collects the mistakes in a configuration.
 type checker struct {
@@ -53,32 +53,11 @@ func (k *checker) app(c *Config) {
 	k.unless(c.ShutdownTimeout == 0 || c.ShutdownTimeout >= 100*time.Millisecond, "ShutdownTimeout is %v; it must be at least 100ms", c.ShutdownTimeout)
 	k.unless(c.TypeHeader == "" || c.MessageType == nil, "TypeHeader and MessageType are both set; choose one")
 	k.unless(c.Metrics.MaxTypes >= 0 && c.Metrics.MaxDestinations >= 0, "Metrics.MaxTypes or Metrics.MaxDestinations is negative")
-	k.settings("", StreamConfig{Policy: c.Policy, OnFail: c.OnFail, StartAt: c.StartAt, OutOfRange: c.OutOfRange, BufferBytes: c.BufferBytes})
+	k.settings("", StreamConfig{
+		Policy: c.Policy, Delivery: c.Delivery, Concurrency: c.Concurrency, Partitioner: c.Partitioner,
+		OnFail: c.OnFail, StartAt: c.StartAt, OutOfRange: c.OutOfRange, BufferBytes: c.BufferBytes,
+	})
 	k.connection(c)
-}
-
-func (k *checker) connection(c *Config) {
-	client := c.client()
-	k.unless(len(c.Brokers) > 0, "Brokers is required")
-	for _, broker := range client.Brokers {
-		host, number, err := net.SplitHostPort(broker)
-		port, portErr := strconv.ParseUint(number, 10, 16)
-		k.unless(err == nil && portErr == nil && port > 0 && host != "" && !strings.ContainsAny(host, "/, "),
-			"broker %q is not of the form host:port, with one address to an entry", broker)
-	}
-	if s := c.SASL; s != nil {
-		switch {
-		case strings.EqualFold(s.Mechanism, "OAUTHBEARER"):
-			k.unless(s.Token != nil, "SASL.Token is required for OAUTHBEARER")
-		case client.SASL == nil:
-			k.unless(false, "SASL.Mechanism is %q; use PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER", s.Mechanism)
-		default:
-			k.unless(s.Username != "" && s.Password != "", "SASL.Username and SASL.Password are required for %s", s.Mechanism)
-		}
-	}
-	for _, err := range franz.CheckOptions(client) {
-		k.unless(false, "FranzOptions: %v", err)
-	}
 }
 
 func (k *checker) streamNames(c *Config, streams []*graph.Stream) {
@@ -95,6 +74,9 @@ func (k *checker) streamNames(c *Config, streams []*graph.Stream) {
 
 // settings checks what can be set for the app or for a stream, as it was written.
 func (k *checker) settings(at string, s StreamConfig) {
+	oneOf(k, at+"Delivery", s.Delivery, AtLeastOnce, ExactlyOnce)
+	oneOf(k, at+"Partitioner", s.Partitioner, Murmur2, FNV1a)
+	k.unless(s.Concurrency >= 0 && s.Concurrency <= maxConcurrency, "%sConcurrency is %d; it must be from 0 to %d", at, s.Concurrency, maxConcurrency)
 	oneOf(k, at+"OnFail", s.OnFail, StopStream, HaltPartition, RestartStream)
 	oneOf(k, at+"StartAt", s.StartAt, Earliest, Latest)
 	oneOf(k, at+"OutOfRange", s.OutOfRange, NoReset, ResetToEarliest, ResetToLatest)
@@ -158,10 +140,14 @@ func (k *checker) stream(c *Config, plan *runner.Plan) {
 		k.unless(!letters || policy.DeadLetters != nil, "stream %q: Policy.%s dead-letters, but Policy.DeadLetters is not set", name, h.field)
 	}
 	k.unless(!c.StopOnFailure || !plan.RestartOnFail, "stream %q: OnFail is RestartStream, which StopOnFailure contradicts", name)
+	parks, concurrent := policy.Parking != nil && policy.Parking.MaxBytes > 0, plan.Core.Concurrency > 1
+	k.unless(!concurrent || !plan.Core.ExactlyOnce, "stream %q: Concurrency finishes records out of order, and ExactlyOnce commits them in order; choose one", name)
+	k.unless(!concurrent || !parks, "stream %q: Concurrency and Policy.Parking both let other keys pass a retry; choose one", name)
 	for _, node := range plan.Core.Graph.Nodes(graph.ToSink) {
-		k.unless(!node.Sink.InOffsetOrder || policy.Parking == nil || policy.Parking.MaxBytes < 0,
-			"stream %q: Policy.Parking reorders records, and the sink of node %q needs them in offset order", name, node.Name)
+		k.unless(!node.Sink.InOffsetOrder || !parks, "stream %q: Policy.Parking reorders records, and the sink of node %q needs them in offset order", name, node.Name)
+		k.unless(!node.Sink.InOffsetOrder || !concurrent, "stream %q: Concurrency reorders records, and the sink of node %q needs them in offset order", name, node.Name)
 	}
+	k.clientCanRun(c, plan)
 	for _, spec := range plan.Topics {
 		// A bad AppID makes every default name bad, and has been reported.
 		err := names.CheckTopic(spec.Name)

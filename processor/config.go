@@ -29,10 +29,15 @@ type Config struct {
 	InstanceID string
 	// FranzOptions are passed to the franz-go client. New refuses those that would break a guarantee.
 	FranzOptions []kgo.Opt
+	// Client is the Kafka client to run on. Nil means franz-go; package saramaclient makes the other.
+	Client *Client
 
-	// Policy, OnFail, StartAt, OutOfRange and BufferBytes apply to each stream that does not set its own.
+	// The fields from Policy to BufferBytes apply to each stream that does not set its own.
 	// StreamConfig describes them.
 	Policy      handlers.Policy
+	Delivery    Delivery
+	Concurrency int
+	Partitioner Partitioner
 	OnFail      FailMode
 	StartAt     Start
 	OutOfRange  Reset
@@ -77,6 +82,13 @@ type StreamConfig struct {
 	Group string
 	// Policy is the answer to failure. It overrides the app's field by field.
 	Policy handlers.Policy
+	// Delivery is how often a record's outputs can appear. The default is AtLeastOnce.
+	Delivery Delivery
+	// Concurrency is how many records may be in callbacks at once, for callbacks that wait on I/O.
+	// Records of one key still run in order. The default, like 1, is one record for each partition.
+	Concurrency int
+	// Partitioner chooses the partition for an output's key. The default is Murmur2.
+	Partitioner Partitioner
 	// OnFail is how much a Fail decision stops. The default is StopStream.
 	OnFail FailMode
 	// StartAt is where a new group starts. The default is Earliest.
@@ -86,6 +98,27 @@ type StreamConfig struct {
 	// BufferBytes limits the memory of records in progress, give or take one fetch. The default is 48 MiB.
 	BufferBytes int
 }
+
+// Delivery is how often a record's outputs can appear. Callbacks can run more than once either way.
+type Delivery string
+
+// The deliveries.
+const (
+	// AtLeastOnce can repeat outputs after a crash or a rebalance.
+	AtLeastOnce Delivery = "at-least-once"
+	// ExactlyOnce commits outputs, Kafka letters, parked records and offsets in one transaction.
+	// Readers see each once if they read with isolation.level=read_committed.
+	ExactlyOnce Delivery = "exactly-once"
+)
+
+// Partitioner is a way to choose the partition for a key. Outputs with null keys are spread evenly.
+type Partitioner string
+
+// The partitioners.
+const (
+	Murmur2 Partitioner = "murmur2" // As the Java client, Kafka Streams and franz-go do.
+	FNV1a   Partitioner = "fnv-1a"  // As goka and sarama do.
+)
 
 // FailMode is how much a Fail decision stops.
 type FailMode string

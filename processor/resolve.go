@@ -4,16 +4,14 @@ import (
 	"cmp"
 	"log/slog"
 	"slices"
-	"strings"
 	"time"
 
 	"go.opentelemetry.io/otel"
 
 	"github.com/spillway-streams/spillway/handlers"
 	"github.com/spillway-streams/spillway/internal/core"
-	"github.com/spillway-streams/spillway/internal/franz"
 	"github.com/spillway-streams/spillway/internal/graph"
-	"github.com/spillway-streams/spillway/internal/port"
+	"github.com/spillway-streams/spillway/internal/partitioner"
 	"github.com/spillway-streams/spillway/internal/runner"
 	"github.com/spillway-streams/spillway/internal/tally"
 	"github.com/spillway-streams/spillway/internal/tracing"
@@ -54,19 +52,6 @@ func resolve(topo *topology.Topology, c *Config) (runner.Options, []runner.Plan,
 	return options, plans, check.err()
 }
 
-func (c *Config) client() franz.Config {
-	client := franz.Config{TLS: c.TLS, InstanceID: c.InstanceID, Options: slices.Clone(c.FranzOptions), ClientID: "spillway"}
-	for _, broker := range c.Brokers {
-		client.Brokers = append(client.Brokers, strings.TrimSpace(broker))
-	}
-	if s := c.SASL; s != nil && strings.EqualFold(s.Mechanism, "OAUTHBEARER") {
-		client.SASL = franz.Bearer(s.Token)
-	} else if s != nil {
-		client.SASL = franz.Password(strings.ToUpper(s.Mechanism), s.Username, s.Password)
-	}
-	return client
-}
-
 func (c *Config) plan(stream *graph.Stream, logger *slog.Logger) runner.Plan {
 	own := c.Streams[stream.Name]
 	env := handlers.Env{
@@ -74,17 +59,21 @@ func (c *Config) plan(stream *graph.Stream, logger *slog.Logger) runner.Plan {
 		Logger: logger.With("stream", stream.Name),
 	}
 	policy, mode := overlay(c.Policy, own.Policy, env.Group), cmp.Or(own.OnFail, c.OnFail)
-	client := c.client()
-	client.ClientID, client.BufferBytes = env.Group, cmp.Or(own.BufferBytes, c.BufferBytes, 48<<20)
+	bufferBytes := cmp.Or(own.BufferBytes, c.BufferBytes, 48<<20)
+	hash := partitioner.Hash
+	if cmp.Or(own.Partitioner, c.Partitioner) == FNV1a {
+		hash = partitioner.FNV1a
+	}
 	return runner.Plan{
 		Core: core.Config{
 			Graph: stream, Env: env, Policy: policy, HaltPartition: mode == HaltPartition,
-			TypeHeader: cmp.Or(c.TypeHeader, "message-type"), TypeOf: c.MessageType, BufferBytes: client.BufferBytes,
+			TypeHeader: cmp.Or(c.TypeHeader, "message-type"), TypeOf: c.MessageType, BufferBytes: bufferBytes,
+			ExactlyOnce: cmp.Or(own.Delivery, c.Delivery) == ExactlyOnce, Concurrency: cmp.Or(own.Concurrency, c.Concurrency), Hash: hash,
 			Skips: map[record.Origin]*handlers.Failure{}, Tolerance: core.NewTolerance(policy.Tolerance),
 			Tally: tally.New(cmp.Or(c.Metrics.MaxTypes, 50), cmp.Or(c.Metrics.MaxDestinations, 50)), Now: time.Now,
 			Tracer: tracing.New(c.TracerProvider, env),
 		},
-		Dial:          func() (port.Client, error) { return franz.Dial(client) },
+		Dial:          c.dialer(env.Group, bufferBytes),
 		Topics:        ownTopics(&policy, env),
 		StartAtEnd:    cmp.Or(own.StartAt, c.StartAt) == Latest,
 		Reset:         map[Reset]runner.Reset{ResetToEarliest: runner.ResetToStart, ResetToLatest: runner.ResetToEnd}[cmp.Or(own.OutOfRange, c.OutOfRange)],

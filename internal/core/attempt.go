@@ -8,7 +8,6 @@ import (
 
 	"github.com/spillway-streams/spillway/handlers"
 	"github.com/spillway-streams/spillway/internal/graph"
-	"github.com/spillway-streams/spillway/internal/partitioner"
 	"github.com/spillway-streams/spillway/internal/tally"
 )
 
@@ -106,7 +105,7 @@ func (j *attempts) runEntry(a *graph.Attempt, e *entry) (done, goOn bool) {
 			if j.cfg.Tracer != nil {
 				o.span = j.cfg.Tracer.Send(e.openSpan(), &o.Record, o.Node.Name)
 			}
-			o.bytes, o.hash = footprint(&o.Record), partitioner.Hash(o.Record.Key)
+			o.bytes, o.hash = footprint(&o.Record), j.cfg.Hash(o.Record.Key)
 		}
 		j.budget -= o.bytes + outputOverhead
 	}

@@ -16,6 +16,7 @@ import (
 
 	"github.com/spillway-streams/spillway/handlers"
 	"github.com/spillway-streams/spillway/internal/graph"
+	"github.com/spillway-streams/spillway/internal/partitioner"
 	"github.com/spillway-streams/spillway/internal/port"
 	"github.com/spillway-streams/spillway/internal/tally"
 	"github.com/spillway-streams/spillway/internal/tracing"
@@ -29,6 +30,12 @@ type Config struct {
 	Policy handlers.Policy
 	// HaltPartition makes a Fail decision stop only the record's partition.
 	HaltPartition bool
+	// ExactlyOnce writes outputs and Kafka letters in transactions, with the offsets.
+	ExactlyOnce bool
+	// Concurrency, if above 1, is how many records may be attempted at once.
+	Concurrency int
+	// Hash, modulo the number of partitions, is the partition of a key. Nil means partitioner.Hash.
+	Hash func(key []byte) uint32
 
 	// TypeOf gives a record's message type if it is set, and otherwise the header named TypeHeader does.
 	TypeHeader string
@@ -139,6 +146,9 @@ func New(ctx context.Context, cfg Config) *Core {
 	c := &Core{
 		cfg: cfg, root: ctx, rand: rand.New(rand.NewPCG(cfg.Seed, 0)),
 		byName: map[port.Partition]*task{}, destinations: map[string]*destination{},
+	}
+	if cfg.Hash == nil {
+		c.cfg.Hash = partitioner.Hash
 	}
 	c.life, c.end = context.WithCancel(context.WithoutCancel(ctx))
 	c.judge, c.nodes = newJudge(ctx, &c.cfg), cfg.Graph.Nodes("")

@@ -61,7 +61,7 @@ func (c *Core) place(d *destination, o *output) {
 	}
 	count := int32(len(d.lanes))
 	if o.Record.Key != nil {
-		c.push(d.lanes[o.hash%count], o)
+		c.push(d.lanes[o.hash%uint32(count)], o)
 		return
 	}
 	if d.stickyCount += o.bytes + 1; d.stickyCount > stickyBytes {

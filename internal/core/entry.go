@@ -65,7 +65,7 @@ type output struct {
 	// bytes is its size on the wire, and charge its share of the buffer.
 	bytes, charge int
 	// hash is its key's, worked out while that was in the cache.
-	hash    int32
+	hash    uint32
 	trouble *trouble
 	span    trace.Span
 	// discarded is set when a handler has let it go, until it is swept from its queue.

@@ -150,7 +150,7 @@ func choosePartition(l *store.Full, key []byte, route Route, count int32) int32 
 	case own >= 0 && (key == nil || route == RouteSource && sameKey && own < count):
 		return own % count
 	case key != nil:
-		return partitioner.Hash(key) % count
+		return int32(partitioner.Hash(key)) % count
 	}
 	return max(l.ReadAt.Partition, 0) % count
 }

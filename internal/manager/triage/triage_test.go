@@ -139,7 +139,7 @@ func TestResendIsTheOriginalInOriginOrderPerKey(t *testing.T) {
 
 	want, got := map[string][]any{}, map[string][]any{}
 	for _, s := range sources {
-		want[string(s.Key)] = append(want[string(s.Key)], partitioner.Hash(s.Key)%3, s.Value, s.Headers)
+		want[string(s.Key)] = append(want[string(s.Key)], int32(partitioner.Hash(s.Key))%3, s.Value, s.Headers)
 	}
 	for _, s := range r.kafka.Read(target) {
 		got[string(s.Key)] = append(got[string(s.Key)], s.Partition, s.Value, s.Headers)
