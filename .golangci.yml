@@ -213,6 +213,12 @@ linters:
             - github.com/spillway-streams/spillway/internal/port$
             - github.com/spillway-streams/spillway/internal/tally$
             - github.com/spillway-streams/spillway/internal/tracing$
+        internal/lease:
+          files: ["${config-path}/internal/lease/*.go", "!$test"]
+          <<: *ordered
+          allow:
+            - github.com/spillway-streams/spillway/internal/errinfo$
+            - github.com/spillway-streams/spillway/internal/port$
         internal/franz:
           files: ["${config-path}/internal/franz/*.go", "!$test"]
           <<: *ordered
@@ -222,6 +228,7 @@ linters:
             - github.com/spillway-streams/spillway/internal/errinfo$
             - github.com/spillway-streams/spillway/handlers$
             - github.com/spillway-streams/spillway/internal/port$
+            - github.com/spillway-streams/spillway/internal/lease$
         internal/telemetry:
           files: ["${config-path}/internal/telemetry/*.go", "!$test"]
           <<: *ordered

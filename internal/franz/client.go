@@ -18,6 +18,7 @@ import (
 
 	"github.com/spillway-streams/spillway/handlers"
 	"github.com/spillway-streams/spillway/internal/errinfo"
+	"github.com/spillway-streams/spillway/internal/lease"
 	"github.com/spillway-streams/spillway/internal/port"
 )
 
@@ -52,7 +53,10 @@ type client struct {
 	producers map[*producer]bool
 
 	subscription port.Subscription
+	member       port.Member
 	consumer     *kgo.Client
+	lease        lease.Lease
+	lapsed       sync.Once
 	// holder is the member id under which the partitions were assigned, if any are.
 	holder  atomic.Pointer[string]
 	lent    lending
@@ -128,6 +132,7 @@ func (c *client) Close(ctx context.Context, vacate bool) {
 			c.consumer.CloseAllowingRebalance()
 			c.consumer.AllowRebalance() // Closing polls once more, which can block one of its own goroutines.
 		}
+		c.lease.Release()
 		c.parking.close()
 		c.requests.Close()
 		c.closing.Wait()

@@ -30,10 +30,11 @@ func (c *client) fetching() []kgo.Opt {
 }
 
 func (c *client) Join(subscription port.Subscription, member port.Member) (err error) {
-	c.subscription = subscription
+	c.subscription, c.member = subscription, member
 	required := []kgo.Opt{
 		kgo.ConsumerGroup(subscription.Group),
 		kgo.ConsumeTopics(subscription.Topic),
+		kgo.WithHooks(renewing{&c.lease}),
 		kgo.DisableAutoCommit(),
 		kgo.BlockRebalanceOnPoll(),
 		kgo.KeepControlRecords(), // so that the commit passes a transaction marker at the end
@@ -42,6 +43,7 @@ func (c *client) Join(subscription port.Subscription, member port.Member) (err e
 		kgo.OnPartitionsAssigned(func(_ context.Context, consumer *kgo.Client, _ map[string][]int32) {
 			if id, _ := consumer.GroupMetadata(); c.stillHolder(id, member) {
 				c.holder.Store(&id)
+				c.beginLease()
 				member.Joined()
 			}
 		}),

@@ -65,7 +65,7 @@ func (c *client) acquire() (*producer, error) {
 		p := &producer{}
 		ctx, cancel := context.WithCancel(c.ctx)
 		// The core bounds each window, and only the broker knows a topic's limit.
-		opened, err := c.open(ctx, nil, append(producing(c.maxRequest()), kgo.WithHooks(p)))
+		opened, err := c.open(ctx, nil, slices.Concat(producing(c.maxRequest()), c.guarding(), []kgo.Opt{kgo.WithHooks(p)}))
 		if err != nil {
 			cancel()
 			return nil, err
