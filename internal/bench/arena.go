@@ -2,112 +2,144 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"math/rand/v2"
-	"os"
-	"os/exec"
+	"maps"
+	"slices"
+	"strconv"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/spillway-streams/spillway/internal/devbroker"
+	"github.com/spillway-streams/spillway/serde/registry"
+	"github.com/spillway-streams/spillway/serde/registry/registrytest"
 )
 
-const (
-	partitions = 8
-	valueBytes = 200
-	// failing is the message type of records that are to be parked.
-	failing = "failing"
-)
-
-var messageTypes = []string{"created", "paid", "shipped", "returned"}
-
-// arena is a broker, and the running of trials against it.
+// arena is a broker, the inputs in it, and a Schema Registry.
 type arena struct {
-	broker *kfake.Cluster
-	serial int
+	options
+	broker   string
+	client   *kgo.Client
+	admin    *kadm.Client
+	registry *registrytest.Server
+	// epoch is the timestamp of each input's first record. It also keeps this run's names from another's.
+	epoch   time.Time
+	serial  int
+	sources map[input]string
+	// classPath is set once the Kafka Streams peer is compiled.
+	classPath string
 }
 
-func inArena(run func(context.Context, *arena) error) error {
-	broker, err := devbroker.Start()
-	if err != nil {
-		return err
+func openArena(broker string, o options) (*arena, error) {
+	a := &arena{options: o, broker: broker, epoch: time.Now(), sources: map[input]string{}}
+	var err error
+	if a.client, err = a.connect(kgo.ProducerBatchCompression(kgo.NoCompression()), kgo.UnknownTopicRetries(100)); err != nil {
+		return nil, err
 	}
-	defer broker.Close()
-	ctx, cancel := context.WithTimeout(context.Background(), 15*time.Minute)
-	defer cancel()
-	return run(ctx, &arena{broker: broker})
+	a.admin = kadm.NewClient(a.client)
+	if a.registry, err = registrytest.Start(registrytest.Config{}); err != nil {
+		a.client.Close()
+		return nil, err
+	}
+	schema, err := registry.Parse(registry.Avro, orderSchema)
+	if err == nil {
+		_, err = a.registry.Register("orders-value", schema)
+	}
+	if err != nil {
+		return nil, errors.Join(err, a.close())
+	}
+	return a, nil
 }
 
-func (a *arena) name(prefix string) string {
+func (a *arena) close() error {
+	defer a.client.Close()
+	a.registry.Close()
+	return a.remove(slices.Collect(maps.Values(a.sources))...)
+}
+
+func (a *arena) connect(opts ...kgo.Opt) (*kgo.Client, error) {
+	return kgo.NewClient(append(opts, kgo.SeedBrokers(a.broker), kgo.MetadataMinAge(100*time.Millisecond), kgo.DisableClientMetrics())...)
+}
+
+func (a *arena) name(kind string) string {
 	a.serial++
-	return fmt.Sprint(prefix, a.serial)
+	return fmt.Sprintf("bench-%s-%s%d", strconv.FormatInt(a.epoch.UnixMicro(), 36), kind, a.serial)
 }
 
-// fill makes a topic of records that fail, each with its own key, and then of healthy ones.
-func (a *arena) fill(ctx context.Context, parked, healthy int) (string, error) {
+// create returns once each partition has a leader.
+func (a *arena) create(ctx context.Context, partitions int, topics ...string) error {
+	created, err := a.admin.CreateTopics(ctx, int32(partitions), 1, nil, topics...)
+	if err := errors.Join(err, created.Error()); err != nil {
+		return fmt.Errorf("creating topics: %w", err)
+	}
+	for tries := 1; ; tries++ {
+		_, err := a.written(ctx, topics...)
+		if err == nil || tries == 300 || ctx.Err() != nil {
+			return err
+		}
+		time.Sleep(100 * time.Millisecond)
+	}
+}
+
+// remove has a deadline of its own, so that an interrupted run leaves no gigabytes behind.
+func (a *arena) remove(topics ...string) error {
+	if len(topics) == 0 {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
+	defer cancel()
+	_, err := a.admin.DeleteTopics(ctx, topics...) // The answer for each is left unread: some may never have been made.
+	return err
+}
+
+func (a *arena) ends(ctx context.Context, topics ...string) (kadm.ListedOffsets, error) {
+	ends, err := a.admin.ListEndOffsets(ctx, topics...)
+	if err := errors.Join(err, ends.Error()); err != nil {
+		return nil, fmt.Errorf("listing end offsets: %w", err)
+	}
+	return ends, nil
+}
+
+// written adds up the topics' end offsets. Repeats and transaction markers count too.
+func (a *arena) written(ctx context.Context, topics ...string) (sum int64, err error) {
+	ends, err := a.ends(ctx, topics...)
+	ends.Each(func(end kadm.ListedOffset) { sum += end.Offset })
+	return sum, err
+}
+
+// source returns a topic that holds an input's backlog. Trials share it, unless more is to be sent to it.
+func (a *arena) source(ctx context.Context, in input) (string, error) {
+	if topic, filled := a.sources[in]; filled {
+		return topic, nil
+	}
 	topic := a.name("source")
-	client, err := kgo.NewClient(kgo.SeedBrokers(a.broker.ListenAddrs()...), kgo.ProducerBatchCompression(kgo.NoCompression()))
-	if err != nil {
-		return "", err
-	}
-	defer client.Close()
-	if err := a.broker.CreateTopic(topic, partitions, nil); err != nil {
-		return "", err
-	}
-	noise, written := make([]byte, 1<<20), kgo.AbortingFirstErrPromise(client)
-	_, _ = rand.NewChaCha8([32]byte{}).Read(noise) // It never fails.
-	for i := range parked + healthy {
-		key, messageType := fmt.Append(nil, "key-", i%10_000), messageTypes[i%len(messageTypes)]
-		if i < parked {
-			key, messageType = fmt.Append(nil, "parked-", i), failing
+	err := a.create(ctx, in.partitions, topic)
+	if err == nil {
+		written := kgo.AbortingFirstErrPromise(a.client)
+		for n := 0; n < in.records-in.live && ctx.Err() == nil; n++ {
+			a.client.Produce(ctx, a.record(in, topic, n), written.Promise())
 		}
-		at := i * 211 % (len(noise) - valueBytes)
-		client.Produce(ctx, &kgo.Record{
-			Topic: topic, Key: key, Value: noise[at : at+valueBytes], Headers: []kgo.RecordHeader{{Key: "message-type", Value: []byte(messageType)}},
-		}, written.Promise())
+		err = errors.Join(written.Err(), ctx.Err())
 	}
-	return topic, written.Err()
+	if err != nil {
+		return "", errors.Join(err, a.remove(topic))
+	}
+	if in.live == 0 {
+		a.sources[in] = topic
+	}
+	return topic, nil
 }
 
-// run runs a trial in a new process, with new destinations, and checks that each record arrived once.
-func (a *arena) run(ctx context.Context, t trial) (measured result, err error) {
-	t.Brokers, t.App = a.broker.ListenAddrs(), a.name("app")
-	for _, messageType := range messageTypes {
-		if err := a.broker.CreateTopic(t.Source+"."+messageType, partitions, nil); err != nil {
-			return measured, err
-		}
+func (a *arena) record(in input, topic string, n int) *kgo.Record {
+	b := in.appendValue(make([]byte, 0, valueBytes+40), n)
+	b = in.appendKey(b, n)
+	keyEnd := len(b)
+	b = append(b, in.messageType(n)...)
+	return &kgo.Record{
+		Topic: topic, Key: b[valueBytes:keyEnd], Value: b[:valueBytes], Timestamp: time.UnixMilli(a.timestamp(n)),
+		Headers: []kgo.RecordHeader{{Key: typeHeader, Value: b[keyEnd:]}},
 	}
-	if t.Outage > 0 {
-		fault := a.broker.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Produce}, Err: kerr.NotEnoughReplicas, Count: -1})
-		defer time.AfterFunc(t.Outage, fault.Remove).Stop()
-	}
-	described, err := json.Marshal(t)
-	program, findErr := os.Executable()
-	if err := errors.Join(err, findErr); err != nil {
-		return measured, err
-	}
-	command := exec.CommandContext(ctx, program)
-	command.Env, command.Stderr = append(os.Environ(), childVariable+"="+string(described)), os.Stderr
-	output, err := command.Output()
-	if err != nil {
-		return measured, err
-	}
-
-	arrived := int64(0)
-	for _, messageType := range messageTypes {
-		for _, partition := range a.broker.PartitionInfos(t.Source + "." + messageType) {
-			arrived += partition.HighWatermark
-		}
-		err = errors.Join(err, a.broker.DeleteTopic(t.Source+"."+messageType))
-	}
-	if arrived != int64(t.Records) {
-		return measured, fmt.Errorf("%d of %d records arrived", arrived, t.Records)
-	}
-	return measured, errors.Join(err, json.Unmarshal(output, &measured))
 }
+
+func (a *arena) timestamp(n int) int64 { return a.epoch.UnixMilli() + int64(n/1000) }

@@ -1,172 +1,197 @@
-// Bench measures Spillway beside a bare franz-go loop, in one run, and exits with 1 if a target is missed.
+// Bench measures Spillway beside bare client loops and Kafka Streams, checks every output, and prints
+// the ratios as Markdown. It exits with 1 if a target is missed, and with 2 if anything fails.
+// docs/performance.md has the method.
 //
-// The broker is the embedded one, in this process. Each contestant runs in a process of its own, so
-// that its CPU time and memory are its alone. It needs Linux, and about 6 GB of memory.
+// Each contestant runs in a process of its own, so that its CPU time and memory are its alone. It needs Linux.
 package main
 
 import (
-	"cmp"
 	"context"
-	"encoding/json"
+	"errors"
 	"flag"
 	"fmt"
+	"io"
 	"log"
 	"os"
+	"os/signal"
+	"path/filepath"
 	"slices"
+	"strings"
+	"syscall"
 	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+
+	"github.com/spillway-streams/spillway/internal/kafkatest"
 )
 
-const childVariable = "SPILLWAY_BENCH_TRIAL"
+const defaultRecords = 1_500_000
+
+type options struct {
+	rows            string
+	records, rounds int
+	profiles, jvm   string
+}
+
+var errMissed = errors.New("a target was missed")
 
 func main() {
 	log.SetFlags(0)
-	var t trial
-	if json.Unmarshal([]byte(os.Getenv(childVariable)), &t) == nil {
-		if err := contend(t); err != nil {
+	becomeContestant()
+	o, err := parse(os.Args[1:])
+	if err == nil {
+		ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+		err = onKafka(ctx, o)
+		stop()
+	}
+	if err != nil {
+		log.Print(err)
+		if errors.Is(err, errMissed) {
+			os.Exit(1)
+		}
+		os.Exit(2)
+	}
+}
+
+// becomeContestant does not return in a process that the benchmark started.
+func becomeContestant() {
+	if described := os.Getenv(setupVariable); described != "" {
+		if err := contend(described); err != nil {
 			log.Fatal(err)
 		}
-		return
+		os.Exit(0)
 	}
-	records := flag.Int("records", 1_000_000, "how many records a run routes")
-	rounds := flag.Int("rounds", 5, "how many times the contestants take turns")
-	only := flag.String("only", "", "run one of: cpu, backlog, outage, parking")
-	flag.Parse()
+}
 
-	r := &report{records: *records, rounds: *rounds}
-	parts := []struct {
-		name string
-		run  func(context.Context, *arena) error
-	}{{"cpu", r.cpu}, {"backlog", r.backlog}, {"outage", r.outage}, {"parking", r.parking}}
-	ran := false
-	for _, part := range parts {
-		if *only != "" && *only != part.name {
-			continue
+func rowNames() string {
+	_, rows := plan(defaultRecords)
+	names := make([]string, len(rows))
+	for i, r := range rows {
+		names[i] = r.name
+	}
+	return strings.Join(names, ",")
+}
+
+func parse(args []string) (o options, err error) {
+	flags := flag.NewFlagSet("bench", flag.ExitOnError)
+	flags.StringVar(&o.rows, "rows", rowNames(), "the `names` of the rows to run, with commas between")
+	flags.IntVar(&o.rounds, "rounds", 3, "how many times the contestants take turns")
+	flags.IntVar(&o.records, "records", defaultRecords, "the size of the plain backlog; other sizes and waits are in proportion")
+	flags.StringVar(&o.profiles, "profiles", "", "a `directory` for CPU and allocation profiles of each Go contestant's last round")
+	flags.StringVar(&o.jvm, "jvm", "-XX:+UseSerialGC -Xmx256m", "the `options` of Kafka Streams' JVM; -Dstreams.NAME=VALUE changes a setting")
+	_ = flags.Parse(args) // It exits on an error.
+	if flags.NArg() > 0 || o.rounds < 1 || o.records < 1000 {
+		return o, errors.New("bench takes only flags, with at least 1 round and 1000 records; see -help")
+	}
+	_, _, err = o.choose()
+	return o, err
+}
+
+// choose returns the chosen rows, and the trials that they need.
+func (o options) choose() ([]*trial, []row, error) {
+	trials, rows := plan(o.records)
+	names := strings.Split(o.rows, ",")
+	for _, name := range names {
+		if !slices.ContainsFunc(rows, func(r row) bool { return r.name == name }) {
+			return nil, nil, fmt.Errorf("there is no row %q; the rows are %s", name, rowNames())
 		}
-		ran = true
-		if err := inArena(part.run); err != nil {
-			log.Fatalf("%s: %v", part.name, err)
+	}
+	rows = slices.DeleteFunc(rows, func(r row) bool { return !slices.Contains(names, r.name) })
+	needed := map[*trial]bool{}
+	for _, r := range rows {
+		for _, t := range r.targets {
+			needed[t.of], needed[t.over] = true, true
 		}
 	}
-	if !ran || r.missed {
-		log.Fatal("a target was missed, or -only names nothing")
-	}
+	return slices.DeleteFunc(trials, func(t *trial) bool { return !needed[t] }), rows, nil
 }
 
-type report struct {
-	records, rounds int
-	missed          bool
-}
-
-const residentTarget = 200e6
-
-func (r *report) target(met bool, format string, args ...any) {
-	verdict := "met"
-	if !met {
-		verdict, r.missed = "MISSED", true
-	}
-	fmt.Printf("  %s: %s\n", fmt.Sprintf(format, args...), verdict)
-}
-
-func (r *report) resident(bytes float64) {
-	r.target(bytes < residentTarget, "%.0f MB resident at the peak; target under %.0f", bytes/1e6, residentTarget/1e6)
-}
-
-// spread is the median and the range of some figures.
-type spread struct{ median, low, high float64 }
-
-func spreadOf[T any](items []T, figure func(T) float64) spread {
-	figures := make([]float64, len(items))
-	for i, item := range items {
-		figures[i] = figure(item)
-	}
-	slices.SortFunc(figures, cmp.Compare)
-	return spread{figures[len(figures)/2], figures[0], figures[len(figures)-1]}
-}
-
-func (s spread) String() string { return fmt.Sprintf("%.2f (%.2f to %.2f)", s.median, s.low, s.high) }
-
-// duel runs two trials in turn, round after round, and prints each one's medians.
-func (r *report) duel(ctx context.Context, a *arena, names [2]string, trials [2]trial) ([][2]result, error) {
-	rounds := make([][2]result, r.rounds)
-	for round := range rounds {
-		for turn := range 2 {
-			side := (turn + round) % 2
-			var err error
-			if rounds[round][side], err = a.run(ctx, trials[side]); err != nil {
-				return nil, err
+// onKafka uses the broker of scripts/kafka, which it starts and stops unless it is running already.
+func onKafka(ctx context.Context, o options) error {
+	server, err := kafkatest.FindServer()
+	if err != nil {
+		root, rootErr := moduleRoot()
+		if rootErr != nil {
+			return rootErr
+		}
+		script := filepath.Join(root, "scripts", "kafka")
+		log.Print("starting Apache Kafka")
+		defer func() {
+			if err := execute(context.WithoutCancel(ctx), script, "stop"); err != nil {
+				log.Print(err)
 			}
-		}
-	}
-	for side, name := range names {
-		each := func(figure func(result) float64) float64 {
-			return spreadOf(rounds, func(pair [2]result) float64 { return figure(pair[side]) / float64(r.records) }).median
-		}
-		fmt.Printf("  %-18s %5.2f µs of CPU and %4.1f allocations a record, %8.0f records/s\n", name,
-			each(func(x result) float64 { return float64(x.CPU.Microseconds()) }), each(func(x result) float64 { return x.Allocations }),
-			1/each(func(x result) float64 { return x.Elapsed.Seconds() }))
-	}
-	return rounds, nil
-}
-
-func (r *report) cpu(ctx context.Context, a *arena) error {
-	fmt.Printf("Routing %d records of %d bytes, %d partitions, metrics on; medians of %d\n", r.records, valueBytes, partitions, r.rounds)
-	source, err := a.fill(ctx, 0, r.records)
-	if err != nil {
-		return err
-	}
-	rounds, err := r.duel(ctx, a, [2]string{"bare franz-go loop", "Spillway"}, [2]trial{{Source: source, Records: r.records, Bare: true}, {Source: source, Records: r.records}})
-	if err != nil {
-		return err
-	}
-	ratio := spreadOf(rounds, func(pair [2]result) float64 { return pair[1].CPU.Seconds() / pair[0].CPU.Seconds() })
-	r.target(ratio.median <= 1.5, "%v times the loop's CPU; target at most 1.5", ratio)
-	r.resident(spreadOf(rounds, func(pair [2]result) float64 { return pair[1].Resident }).high)
-	return nil
-}
-
-func (r *report) backlog(ctx context.Context, a *arena) error {
-	fmt.Printf("Routing %d records\n", 10*r.records)
-	return r.memory(ctx, a, trial{Records: 10 * r.records})
-}
-
-func (r *report) outage(ctx context.Context, a *arena) error {
-	fmt.Printf("Routing %d records, with every destination down for the first 15 s\n", r.records)
-	return r.memory(ctx, a, trial{Records: r.records, Outage: 15 * time.Second})
-}
-
-func (r *report) memory(ctx context.Context, a *arena, t trial) (err error) {
-	if t.Source, err = a.fill(ctx, 0, t.Records); err != nil {
-		return err
-	}
-	measured, err := a.run(ctx, t)
-	if err == nil {
-		r.resident(measured.Resident)
-	}
-	return err
-}
-
-func (r *report) parking(ctx context.Context, a *arena) error {
-	const parked = 100_000
-	fmt.Printf("Routing %d records past %d parked ones, each retried every %v; medians of %d\n", r.records, parked, retryInterval, r.rounds)
-	var trials [2]trial
-	for side := range trials {
-		source, err := a.fill(ctx, side*parked, r.records)
-		if err != nil {
+		}()
+		if err := execute(ctx, script, "start"); err != nil {
 			return err
 		}
-		trials[side] = trial{Source: source, Records: r.records, Parking: true, Parked: side * parked}
+		if server, err = kafkatest.FindServer(); err != nil {
+			return err
+		}
 	}
-	rounds, err := r.duel(ctx, a, [2]string{"none parked", "parked"}, trials)
+	a, err := openArena(server.Plain, o)
 	if err != nil {
 		return err
 	}
-	ratio := spreadOf(rounds, func(pair [2]result) float64 { return pair[0].Elapsed.Seconds() / pair[1].Elapsed.Seconds() })
-	r.target(ratio.median >= 0.5, "%v of the normal throughput; target at least 0.5", ratio)
-	heap := spreadOf(rounds, func(pair [2]result) float64 { return pair[1].Heap }).high
-	// What the stream has without parked records is under its other limit, BufferBytes.
-	extra := spreadOf(rounds, func(pair [2]result) float64 { return pair[1].Heap - pair[0].Heap }).high
-	resident := spreadOf(rounds, func(pair [2]result) float64 { return pair[1].Resident }).high
-	r.target(extra <= parkingLimit, "%.0f MB more live heap than with none parked (%.0f MB in all, %.0f MB resident at the peak); the limit is %.0f",
-		extra/1e6, heap/1e6, resident/1e6, parkingLimit/1e6)
-	return nil
+	defer func() {
+		if err := a.close(); err != nil {
+			log.Print("removing the inputs: ", err)
+		}
+	}()
+	// By default a deleted topic stays on disk for a minute, and is written out while later contestants run.
+	altered, err := a.admin.AlterBrokerConfigs(ctx, []kadm.AlterConfig{{Name: "log.segment.delete.delay.ms", Value: new("0")}})
+	for _, answer := range altered {
+		err = errors.Join(err, answer.Err)
+	}
+	if err != nil {
+		return fmt.Errorf("configuring the broker: %w", err)
+	}
+	return a.contest(ctx, os.Stdout)
+}
+
+// contest runs the rounds, in alternate directions, and writes the report. A trial that fails is left out from then on.
+func (a *arena) contest(ctx context.Context, out io.Writer) error {
+	trials, rows, err := a.choose()
+	if err != nil {
+		return err
+	}
+	if a.profiles != "" {
+		if err := os.MkdirAll(a.profiles, 0o755); err != nil {
+			return err
+		}
+	}
+	// The broker has compilers too.
+	warmUp := trial{name: "warm-up", setup: setup{Engine: franzLoop, Job: splitJob}, in: input{records: a.records, partitions: partitions, keys: keys}}
+	if _, err := a.run(ctx, warmUp); err != nil {
+		return fmt.Errorf("warming up the broker: %w", err)
+	}
+	all, turns := results{}, slices.Clone(trials)
+	var failures error
+	for round := range a.rounds {
+		for _, t := range turns {
+			if len(all[t]) < round {
+				continue
+			}
+			began := time.Now()
+			r, err := a.run(ctx, *t)
+			if ctx.Err() != nil {
+				return context.Cause(ctx)
+			}
+			if err != nil {
+				log.Printf("round %d  %-21s failed: %v", round+1, t.name, err)
+				failures = errors.Join(failures, fmt.Errorf("%s: %w", t.name, err))
+				delete(all, t)
+				continue
+			}
+			all[t] = append(all[t], r)
+			log.Printf("round %d  %-21s %12s %10s %8s  (took %.0f s)", round+1, t.name,
+				throughput.show(throughput.read(r)), cpu.show(cpu.read(r)), resident.show(resident.read(r)), time.Since(began).Seconds())
+		}
+		slices.Reverse(turns)
+	}
+	tables, met := report(rows, trials, all)
+	_, err = io.WriteString(out, machine(ctx, a.options, a.classPath != "")+tables)
+	if err = errors.Join(failures, err); err == nil && !met {
+		return errMissed
+	}
+	return err
 }

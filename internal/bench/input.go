@@ -1,0 +1,180 @@
+package main
+
+import (
+	"bytes"
+	"encoding/binary"
+	"strconv"
+)
+
+const (
+	valueBytes = 200
+	typeHeader = "message-type"
+	// unroutable is a message type that has no destination.
+	unroutable = "unknown"
+	// failing is the message type of records that are to be parked.
+	failing = "failing"
+	// invoices is the JSON job's one destination.
+	invoices = "invoices"
+
+	orderSchema = `{"type":"record","name":"Order","fields":[{"name":"seq","type":"long"},{"name":"customer","type":"string"},
+		{"name":"status","type":"string"},{"name":"quantity","type":"long"},{"name":"cents","type":"long"},
+		{"name":"currency","type":"string"},{"name":"note","type":"string"}]}`
+	// avroID is the id of orderSchema, which is the only schema in its registry.
+	avroID     = 1
+	avroPrefix = 5
+	jsonPrefix = `{"seq":`
+	prose      = "leave the parcel with the neighbour if nobody answers and ring twice as the bell is faint "
+)
+
+var (
+	messageTypes = []string{"created", "paid", "shipped", "returned"}
+	notes        = prose + prose + prose + prose
+)
+
+// job is what a contestant does with each record.
+type job string
+
+const (
+	splitJob job = "split" // Route by the header, and leave the bytes alone.
+	avroJob  job = "avro"  // The same, with each value read and written through the Schema Registry.
+	jsonJob  job = "json"  // Decode an order, drop it if it is for one item, and encode its invoice.
+	waitJob  job = "wait"  // Wait 5 ms, and then split.
+)
+
+func (j job) destinations() []string {
+	if j == jsonJob {
+		return []string{invoices}
+	}
+	return messageTypes
+}
+
+// flaw is what is wrong with a tenth of an input's records.
+type flaw int
+
+const (
+	noFlaw flaw = iota
+	cutJSON
+	unknownType
+)
+
+// input describes a source topic. Each record follows from its number, so a check needs no copy of the topic.
+type input struct {
+	records, partitions, keys int
+	avro                      bool
+	flaw                      flaw
+	// parked is how many of the first records fail for ever, each with a key of its own.
+	parked int
+	// live is how many of the last records are sent at a steady rate while the contestant runs.
+	live int
+}
+
+// scatter spreads the bits of n, so that a record's traits do not follow from its key.
+func scatter(n int) int {
+	x := uint64(n+1) * 0x9E3779B97F4A7C15
+	return int((x ^ x>>29) * 0xD6E8FEB86659FD93 >> 33)
+}
+
+func quantityOf(n int) int64 { return int64(1 + scatter(n)/4%10) }
+func centsOf(n int) int64    { return int64(100 + scatter(n)/400%9900) }
+func statusOf(n int) string  { return messageTypes[scatter(n)%4] }
+
+func (in input) isBad(n int) bool { return in.flaw != noFlaw && scatter(n)/40%10 == 0 }
+
+func (in input) messageType(n int) string {
+	switch {
+	case n < in.parked:
+		return failing
+	case in.flaw == unknownType && in.isBad(n):
+		return unroutable
+	}
+	return statusOf(n)
+}
+
+// letters stands for the dead-letter topic among destinations.
+const letters = "dlq"
+
+// destination is where a job must put record n, or "" for nowhere.
+func (in input) destination(j job, n int) string {
+	switch {
+	case n < in.parked:
+		return ""
+	case in.isBad(n):
+		return letters
+	case j != jsonJob:
+		return statusOf(n)
+	case quantityOf(n) == 1:
+		return ""
+	}
+	return invoices
+}
+
+// outputs counts the outputs and letters that the first records make.
+func (in input) outputs(j job, records int) (count int64) {
+	for n := range records {
+		if in.destination(j, n) != "" {
+			count++
+		}
+	}
+	return count
+}
+
+func (in input) appendKey(b []byte, n int) []byte {
+	if n < in.parked {
+		return strconv.AppendInt(append(b, "parked-"...), int64(n), 10)
+	}
+	return strconv.AppendInt(append(b, "customer-"...), int64(n%in.keys), 10)
+}
+
+func (in input) appendValue(b []byte, n int) []byte {
+	if in.avro {
+		return in.appendAvro(b, n)
+	}
+	start := len(b)
+	b = append(in.appendIdentity(b, n), `,"status":"`...)
+	b = append(append(b, statusOf(n)...), `","quantity":`...)
+	b = append(strconv.AppendInt(b, quantityOf(n), 10), `,"cents":`...)
+	b = append(strconv.AppendInt(b, centsOf(n), 10), `,"currency":"EUR","note":"`...)
+	b = append(b, note(n, valueBytes-(len(b)-start)-2)...)
+	if in.flaw == cutJSON && in.isBad(n) {
+		return append(b, `",`...)
+	}
+	return append(b, `"}`...)
+}
+
+// appendInvoice appends what the JSON job makes of record n, whose value is order.
+func (in input) appendInvoice(b []byte, n int, order []byte) []byte {
+	b = strconv.AppendInt(append(in.appendIdentity(b, n), `,"total":`...), quantityOf(n)*centsOf(n), 10)
+	return append(b, order[bytes.Index(order, []byte(`,"currency"`)):]...)
+}
+
+func (in input) appendIdentity(b []byte, n int) []byte {
+	b = strconv.AppendInt(append(b, jsonPrefix...), int64(n), 10)
+	return append(in.appendKey(append(b, `,"customer":"`...), n), '"')
+}
+
+func (in input) appendAvro(b []byte, n int) []byte {
+	text := func(s string) { b = append(binary.AppendVarint(b, int64(len(s))), s...) }
+	start := len(b)
+	b = binary.AppendVarint(binary.BigEndian.AppendUint32(append(b, 0), avroID), int64(n))
+	text(string(in.appendKey(make([]byte, 0, 32), n)))
+	text(statusOf(n))
+	b = binary.AppendVarint(binary.AppendVarint(b, quantityOf(n)), centsOf(n))
+	text("EUR")
+	text(note(n, valueBytes-(len(b)-start)-2)) // Its length takes two bytes.
+	return b
+}
+
+func note(n, length int) string { return notes[n%len(prose):][:length] }
+
+// number reads a record's number from its value or from its invoice.
+func (in input) number(value []byte) (n int, ok bool) {
+	if in.avro {
+		seq, size := binary.Varint(value[min(avroPrefix, len(value)):])
+		n, ok = int(seq), size > 0
+	} else {
+		digits, _, _ := bytes.Cut(bytes.TrimPrefix(value, []byte(jsonPrefix)), []byte(","))
+		seq, err := strconv.Atoi(string(digits))
+		n, ok = seq, err == nil
+	}
+	return n, ok && n >= 0 && n < in.records
+}
