@@ -26,6 +26,16 @@ import (
 
 // These need what only a real broker does: checks on single records, OAuth, and client certificates.
 
+func init() {
+	conformance = append(conformance,
+		TestTheBrokersChecksBlameOnlyTheirRecord,
+		TestSASLOnApacheKafka,
+		TestMutualTLSOnApacheKafka,
+		TestAMissingPermissionFailsTheStream,
+		TestKeysGoWhereKcatsJavaPartitionerPutsThem,
+	)
+}
+
 func TestTheBrokersChecksBlameOnlyTheirRecord(t *testing.T) {
 	t.Parallel()
 	for name, test := range map[string]struct {

@@ -6,30 +6,48 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/spillway-streams/spillway/internal/driver"
 	"github.com/spillway-streams/spillway/internal/franz"
 	"github.com/spillway-streams/spillway/internal/port"
 	"github.com/spillway-streams/spillway/internal/runner"
 )
 
 // Client is a Kafka client other than the default. Package saramaclient makes one.
-type Client struct{}
+type Client driver.Handle
+
+func (c *Client) dialer() driver.Dialer { return (*driver.Handle)(c).Dialer() }
 
 // dialer returns how one stream connects.
 func (c *Config) dialer(clientID string, bufferBytes int) func() (port.Client, error) {
+	if other := c.Client; other != nil {
+		settings := c.settings()
+		settings.ClientID, settings.BufferBytes = clientID, bufferBytes
+		return func() (port.Client, error) { return other.dialer().Dial(settings) }
+	}
 	client := c.client()
 	client.ClientID, client.BufferBytes = clientID, bufferBytes
 	return func() (port.Client, error) { return franz.Dial(client) }
 }
 
-func (c *Config) client() franz.Config {
-	client := franz.Config{TLS: c.TLS, InstanceID: c.InstanceID, Options: slices.Clone(c.FranzOptions), ClientID: "spillway"}
+// settings returns what applies to any client.
+func (c *Config) settings() driver.Settings {
+	settings := driver.Settings{TLS: c.TLS, InstanceID: c.InstanceID, ClientID: "spillway"}
 	for _, broker := range c.Brokers {
-		client.Brokers = append(client.Brokers, strings.TrimSpace(broker))
+		settings.Brokers = append(settings.Brokers, strings.TrimSpace(broker))
 	}
-	if s := c.SASL; s != nil && strings.EqualFold(s.Mechanism, "OAUTHBEARER") {
+	if s := c.SASL; s != nil {
+		settings.SASL = &driver.SASL{Mechanism: strings.ToUpper(s.Mechanism), Username: s.Username, Password: s.Password, Token: s.Token}
+	}
+	return settings
+}
+
+func (c *Config) client() franz.Config {
+	settings := c.settings()
+	client := franz.Config{Brokers: settings.Brokers, TLS: settings.TLS, InstanceID: settings.InstanceID, Options: slices.Clone(c.FranzOptions), ClientID: settings.ClientID}
+	if s := settings.SASL; s != nil && s.Mechanism == "OAUTHBEARER" {
 		client.SASL = franz.Bearer(s.Token)
 	} else if s != nil {
-		client.SASL = franz.Password(strings.ToUpper(s.Mechanism), s.Username, s.Password)
+		client.SASL = franz.Password(s.Mechanism, s.Username, s.Password)
 	}
 	return client
 }
@@ -53,12 +71,28 @@ func (k *checker) connection(c *Config) {
 			k.unless(s.Username != "" && s.Password != "", "SASL.Username and SASL.Password are required for %s", s.Mechanism)
 		}
 	}
-	for _, err := range franz.CheckOptions(client) {
-		k.unless(false, "FranzOptions: %v", err)
+	switch {
+	case c.Client == nil:
+		for _, err := range franz.CheckOptions(client) {
+			k.unless(false, "FranzOptions: %v", err)
+		}
+	case c.Client.dialer() == nil:
+		k.unless(false, "Client is empty; make it with saramaclient.New, or leave it nil")
+	default:
+		k.unless(len(c.FranzOptions) == 0, "FranzOptions are for the default client, and Client is set; put the settings in the sarama config")
+		for _, err := range c.Client.dialer().Check(c.settings()) {
+			k.unless(false, "Client: %v", err)
+		}
 	}
 }
 
 // clientCanRun checks that the client has what a stream needs.
 func (k *checker) clientCanRun(c *Config, plan *runner.Plan) {
-	k.unless(c.Client == nil || !plan.Core.ExactlyOnce, "stream %q: ExactlyOnce needs the default client", plan.Core.Env.Stream)
+	if c.Client == nil {
+		return
+	}
+	const why = "needs transactions, which Spillway does not run on sarama; turn it off, or leave Client nil for the default client"
+	name, parking := plan.Core.Env.Stream, plan.Core.Policy.Parking
+	k.unless(!plan.Core.ExactlyOnce, "stream %q: ExactlyOnce %s", name, why)
+	k.unless(parking == nil || parking.MaxBytes <= 0, "stream %q: Policy.Parking %s", name, why)
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/spillway-streams/spillway/handlers"
 	"github.com/spillway-streams/spillway/internal/kafkatest"
 	"github.com/spillway-streams/spillway/processor"
+	"github.com/spillway-streams/spillway/processor/saramaclient"
 	"github.com/spillway-streams/spillway/record"
 	"github.com/spillway-streams/spillway/topology"
 )
@@ -30,6 +31,7 @@ type child struct {
 	Out     []string
 	// With Parking, a value that starts with "flaky" fails its first attempts in each process.
 	Parking bool
+	Sarama  bool
 }
 
 func runAsChild() {
@@ -48,7 +50,12 @@ func runAsChild() {
 	for _, out := range c.Out {
 		source.To("to-"+out, out, text, text)
 	}
-	config := processor.Config{AppID: c.App, Brokers: c.Brokers, InstanceID: "only", CommitInterval: 20 * time.Millisecond, FranzOptions: quickGroup()}
+	config := processor.Config{AppID: c.App, Brokers: c.Brokers, InstanceID: "only", CommitInterval: 20 * time.Millisecond}
+	if c.Sarama {
+		config.Client = saramaclient.New(quickSarama())
+	} else {
+		config.FranzOptions = quickGroup()
+	}
 	if c.Parking {
 		config.Policy = handlers.Policy{Inner: handlers.Retry(150 * time.Millisecond), Parking: &handlers.Parking{}}
 	}
@@ -64,6 +71,7 @@ func runAsChild() {
 // spawn starts the child, and returns the function that ends it with SIGKILL.
 func (c child) spawn(t *testing.T) (kill func()) {
 	t.Helper()
+	c.Sarama = onSarama(t)
 	described, _ := json.Marshal(c)
 	var log logBuffer
 	command := exec.Command(os.Args[0])
@@ -116,7 +124,11 @@ func TestAKillWithAnAcknowledgementWithheldLosesNothing(t *testing.T) {
 
 func TestKillsUnderLoadLoseNothingAndKeysEndOnTheirNewestValue(t *testing.T) {
 	t.Parallel()
-	for _, parking := range []bool{false, true} {
+	modes := []bool{false, true}
+	if onSarama(t) {
+		modes = modes[:1]
+	}
+	for _, parking := range modes {
 		t.Run(fmt.Sprint("parking=", parking), func(t *testing.T) {
 			t.Parallel()
 			c := kafkatest.Start(t)

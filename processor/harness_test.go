@@ -30,7 +30,8 @@ import (
 
 func TestMain(m *testing.M) {
 	runAsChild()
-	goleak.VerifyTestMain(m)
+	// sarama's metrics library starts one goroutine for the life of the process.
+	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("github.com/rcrowley/go-metrics.(*meterArbiter).tick"))
 }
 
 type (
@@ -203,7 +204,7 @@ func start(t *testing.T, c *kafkatest.Cluster, topo *topology.Topology, config p
 	if config.CommitInterval == 0 {
 		config.CommitInterval = 30 * time.Millisecond
 	}
-	config.FranzOptions = append(quickGroup(), config.FranzOptions...)
+	chooseClient(t, &config, onSarama(t))
 	config.Metrics.Provider, config.Logger = provider, slog.New(slog.NewTextHandler(&r.log, nil))
 	config.OnFailure = func(f handlers.Failure, _ handlers.Decision) { r.failures.add(f) }
 	if config.OnStateChange == nil {

@@ -1,0 +1,58 @@
+package saramaport
+
+import (
+	"errors"
+
+	"github.com/IBM/sarama"
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/spillway-streams/spillway/internal/kafkaerr"
+)
+
+// codeError is a broker's error code. It matches both sarama's name for the code and franz-go's,
+// and reads as it would on the default client.
+type codeError struct {
+	code  error
+	cause error
+}
+
+func (e *codeError) Error() string   { return e.code.Error() }
+func (e *codeError) Unwrap() []error { return []error{e.code, e.cause} }
+
+// codeOf returns nil for the code that means no error.
+func codeOf(code sarama.KError) error {
+	if code == sarama.ErrNoError {
+		return nil
+	}
+	return &codeError{kerr.ErrorForCode(int16(code)), code}
+}
+
+// coded is for the codes that sarama returns as errors, as it does during SASL.
+func coded(err error) error {
+	if code, ok := errors.AsType[sarama.KError](err); ok && code != sarama.ErrNoError {
+		return &codeError{kerr.ErrorForCode(int16(code)), err}
+	}
+	return err
+}
+
+func (c *client) explain(err error, doing string) error {
+	return kafkaerr.Explain(err, doing, c.seeds)
+}
+
+func isAny(err error, targets ...error) bool {
+	for _, target := range targets {
+		if errors.Is(err, target) {
+			return true
+		}
+	}
+	return false
+}
+
+func firstError(errs ...error) error {
+	for _, err := range errs {
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}

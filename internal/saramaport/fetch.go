@@ -1,0 +1,332 @@
+package saramaport
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/IBM/sarama"
+
+	"github.com/spillway-streams/spillway/handlers"
+	"github.com/spillway-streams/spillway/internal/errinfo"
+	"github.com/spillway-streams/spillway/internal/port"
+	"github.com/spillway-streams/spillway/record"
+)
+
+// refetchAfter is how long a partition rests after a fetch that failed.
+const refetchAfter = 200 * time.Millisecond
+
+// fetcher keeps one fetch in progress or waiting for Poll, for each broker.
+type fetcher struct {
+	client *client
+	// gate is held during a delivery, a rewind and each call to the member.
+	gate chan struct{}
+	// changed wakes run, and arrived wakes Poll.
+	changed, arrived chan struct{}
+	// batches and records are the memory that Poll lends out, again and again.
+	batches []port.Batch
+	records []record.Record
+
+	mu      sync.Mutex
+	cursors map[port.Partition]*cursor
+	paused  map[port.Partition]bool
+	// busy has the brokers whose fetch has not been taken yet.
+	busy  map[string]bool
+	ready []*fetch
+	// stale means that a leader is unknown or has moved, and looking that a look-up is in progress.
+	stale, looking bool
+}
+
+// cursor is the place in an assigned partition.
+type cursor struct {
+	// offset is the next to deliver, or -1 for the partition's start.
+	offset    int64
+	notBefore time.Time
+}
+
+// fetch is one request to a broker, and its result.
+type fetch struct {
+	address string
+	parts   []part
+}
+
+// part is one partition of a fetch. It is of use only if its cursor is still at asked.
+type part struct {
+	partition port.Partition
+	cursor    *cursor
+	epoch     int32
+	// from differs from asked once a start has been looked up.
+	asked, from int64
+	block       *sarama.FetchResponseBlock
+	err         error
+}
+
+func newFetcher(c *client) *fetcher {
+	return &fetcher{
+		client: c, gate: make(chan struct{}, 1), changed: make(chan struct{}, 1), arrived: make(chan struct{}, 1),
+		cursors: map[port.Partition]*cursor{}, paused: map[port.Partition]bool{}, busy: map[string]bool{},
+	}
+}
+
+func (f *fetcher) exclusively(do func()) {
+	f.gate <- struct{}{}
+	defer func() { <-f.gate }()
+	do()
+}
+
+// update runs change under the lock, and then has run look for work.
+func (f *fetcher) update(change func()) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	change()
+	signal(f.changed)
+}
+
+func (f *fetcher) assign(starts map[port.Partition]int64) {
+	f.update(func() {
+		for p, offset := range starts {
+			f.cursors[p] = &cursor{offset: offset}
+		}
+	})
+}
+
+func (f *fetcher) unassign(partitions []port.Partition) {
+	f.update(func() {
+		for _, p := range partitions {
+			delete(f.cursors, p)
+		}
+	})
+}
+
+func (f *fetcher) Pause(partitions []port.Partition) {
+	f.update(func() {
+		for _, p := range partitions {
+			f.paused[p] = true
+		}
+	})
+}
+
+func (f *fetcher) Resume(partitions []port.Partition) {
+	f.update(func() {
+		for _, p := range partitions {
+			delete(f.paused, p)
+		}
+	})
+}
+
+func (f *fetcher) Rewind(where func() map[port.Partition]int64) {
+	f.exclusively(func() {
+		offsets := where()
+		f.update(func() {
+			for p, offset := range offsets {
+				if f.cursors[p] != nil {
+					f.cursors[p] = &cursor{offset: offset}
+				}
+			}
+		})
+	})
+}
+
+func (f *fetcher) run(ctx context.Context) {
+	ticker := time.NewTicker(refetchAfter / 2)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-f.changed:
+		case <-ticker.C:
+		case <-ctx.Done():
+			return
+		}
+		f.dispatch(ctx)
+	}
+}
+
+// dispatch starts a fetch at each broker that is idle and has something to give.
+func (f *fetcher) dispatch(ctx context.Context) {
+	c, now := f.client, time.Now()
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	parts := map[string][]part{}
+	for p, at := range f.cursors {
+		if f.paused[p] || now.Before(at.notBefore) {
+			continue
+		}
+		if found, err := c.cluster.known(p.Topic).leaderOf(p.Number); err != nil {
+			f.stale, at.notBefore = true, now.Add(refetchAfter)
+		} else if !f.busy[found.address] {
+			parts[found.address] = append(parts[found.address], part{partition: p, cursor: at, epoch: found.epoch, asked: at.offset, from: at.offset})
+		}
+	}
+	for address, some := range parts {
+		f.busy[address] = true
+		c.workers.Go(func() {
+			done := &fetch{address: address, parts: some}
+			f.finish(done, f.request(ctx, done))
+		})
+	}
+	if f.stale && !f.looking {
+		f.stale, f.looking = false, true
+		c.workers.Go(func() {
+			ctx, cancel := context.WithTimeout(ctx, lookUpTimeout)
+			defer cancel()
+			_, _ = c.lookUp(ctx, c.group.topics()...) // The stream's own look-ups report an outage.
+			f.update(func() { f.looking = false })
+		})
+	}
+}
+
+func (f *fetcher) request(ctx context.Context, job *fetch) error {
+	c := f.client
+	for i := range job.parts {
+		if p := &job.parts[i]; p.from < 0 {
+			spans, err := c.spansAt(ctx, job.address, []port.Partition{p.partition})
+			p.from, p.err = spans[p.partition].Start, err
+		}
+	}
+	if err := c.fetchAt(ctx, job.address, job.parts); err != nil {
+		return err
+	}
+	for _, p := range job.parts {
+		if p.block != nil && len(p.block.RecordsSet) > 0 {
+			// sarama fetches by name, so only this shows that the records are not those of a new topic.
+			topics, err := c.lookUpAt(ctx, job.address, c.group.topics())
+			if err != nil {
+				return err
+			}
+			return c.group.checkTopics(topics)
+		}
+	}
+	return nil
+}
+
+// fetchAt gives each part that has no error yet its block, or an error.
+func (c *client) fetchAt(ctx context.Context, address string, parts []part) error {
+	settings := &c.config.Consumer
+	request := &sarama.FetchRequest{
+		Version: 12, MaxWaitTime: millis(settings.MaxWaitTime), MinBytes: settings.Fetch.Min, MaxBytes: c.fetchBytes,
+		Isolation: sarama.ReadCommitted, SessionEpoch: -1,
+	}
+	for _, p := range parts {
+		if p.err == nil {
+			// A broker exceeds the limit for the first partition only. sarama's order is random, so each has its turn.
+			request.AddBlock(p.partition.Topic, p.partition.Number, p.from, c.fetchBytes/2, p.epoch)
+		}
+	}
+	response, err := ask(ctx, c.pool, address, settings.MaxWaitTime, (*sarama.Broker).Fetch, request)
+	if err != nil {
+		return err
+	}
+	if err := codeOf(sarama.KError(response.ErrorCode)); err != nil {
+		return err
+	}
+	for i := range parts {
+		p := &parts[i]
+		// A throttled fetch has no blocks.
+		if block := response.GetBlock(p.partition.Topic, p.partition.Number); block != nil {
+			if p.err = codeOf(block.Err); p.err == nil {
+				p.block = block
+			}
+		}
+	}
+	return nil
+}
+
+// finish keeps a fetch for Poll, if it has anything to tell.
+func (f *fetcher) finish(job *fetch, err error) {
+	f.update(func() {
+		news := false
+		for i := range job.parts {
+			p := &job.parts[i]
+			if err != nil {
+				p.block, p.err = nil, err
+			}
+			if p.err != nil {
+				f.stale, p.cursor.notBefore = true, time.Now().Add(refetchAfter)
+				p.err = f.explain(p.partition, p.err)
+			}
+			news = news || p.err != nil || (p.block != nil && (len(p.block.RecordsSet) > 0 || afterEmpty(p.block) > p.from))
+		}
+		if news {
+			f.ready = append(f.ready, job)
+			signal(f.arrived)
+		} else {
+			delete(f.busy, job.address)
+		}
+	})
+}
+
+// explain returns nil for what fetching again will mend.
+func (f *fetcher) explain(p port.Partition, err error) error {
+	doing := fmt.Sprintf("fetching %s[%d]", p.Topic, p.Number)
+	_, undecodable := errors.AsType[sarama.PacketDecodingError](err)
+	switch explained := f.client.explain(err, doing); {
+	case errors.Is(err, sarama.ErrDecompressedBatchTooLarge):
+		return handlers.Fatal(errinfo.Plain(fmt.Errorf("%s: %w; raise sarama.MaxDecompressedBatchSize", doing, err)))
+	case handlers.ClassOf(explained) == handlers.ClassFatal || errors.Is(err, port.ErrStale):
+		return explained
+	case handlers.ClassOf(explained) == handlers.ClassOutage && !undecodable:
+		return nil
+	}
+	// A new session starts from the commit, which is also when an offset that is out of range is dealt with.
+	return errinfo.Plain(fmt.Errorf("%s: %w: %w", doing, port.ErrRejoin, err))
+}
+
+func (f *fetcher) Poll(ctx context.Context, deliver func([]port.Batch)) error {
+	select {
+	case <-f.arrived:
+	case <-ctx.Done():
+		return nil
+	}
+	select {
+	case f.gate <- struct{}{}:
+		defer func() { <-f.gate }()
+	case <-ctx.Done():
+		signal(f.arrived)
+		return nil
+	}
+	var err error
+	f.update(func() { err = f.take() })
+	if len(f.batches) > 0 {
+		deliver(f.batches)
+	}
+	clear(f.records)
+	clear(f.batches)
+	f.records, f.batches = f.records[:0], f.batches[:0]
+	return err
+}
+
+// take turns the fetches that are ready into batches, and returns the error that needs the most action.
+func (f *fetcher) take() (gravest error) {
+	for _, job := range f.ready {
+		delete(f.busy, job.address)
+		for _, p := range job.parts {
+			if f.cursors[p.partition] != p.cursor || p.cursor.offset != p.asked || f.paused[p.partition] {
+				continue
+			}
+			if p.err != nil && gravity(p.err) >= gravity(gravest) {
+				gravest = p.err
+			}
+			if p.block == nil {
+				continue
+			}
+			first := len(f.records)
+			if f.records, p.cursor.offset = appendRecords(f.records, p.partition, p.from, p.block); p.cursor.offset > p.from {
+				f.batches = append(f.batches, port.Batch{Partition: p.partition, Records: f.records[first:], Next: p.cursor.offset, End: p.block.LastStableOffset})
+			}
+		}
+	}
+	f.ready = nil
+	return gravest
+}
+
+func gravity(err error) int {
+	switch {
+	case handlers.ClassOf(err) == handlers.ClassFatal:
+		return 2
+	case errors.Is(err, port.ErrStale):
+		return 1
+	}
+	return 0
+}

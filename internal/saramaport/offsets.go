@@ -1,0 +1,162 @@
+package saramaport
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/IBM/sarama"
+
+	"github.com/spillway-streams/spillway/handlers"
+	"github.com/spillway-streams/spillway/internal/errinfo"
+	"github.com/spillway-streams/spillway/internal/port"
+)
+
+func (c *client) StartAtEnd(ctx context.Context, group, topic string) error {
+	doing := "starting group " + group + " at the end"
+	spans, err := c.Spans(ctx, topic)
+	if err != nil {
+		// A partition without a leader matters only if the group is new.
+		known := c.cluster.known(topic)
+		for number := 0; known != nil && number < len(known.leaders); number++ {
+			spans[port.Partition{Topic: topic, Number: int32(number)}] = port.Span{}
+		}
+	}
+	if len(spans) == 0 {
+		return err
+	}
+	committed, fetchErr := c.committed(ctx, group, slices.Collect(maps.Keys(spans)))
+	for p, offset := range committed {
+		if offset >= 0 {
+			return nil
+		}
+		committed[p] = spans[p].Stable
+	}
+	if err = firstError(err, fetchErr); err != nil {
+		return c.explain(err, doing)
+	}
+	// A group with members refuses this. One of them has done it, then.
+	if err = c.explain(c.store(ctx, sarama.NewOffsetCommitRequest(c.config, group), committed), doing); errors.Is(err, port.ErrRebalancing) {
+		return nil
+	}
+	return err
+}
+
+// committed returns the group's offset in each partition, or -1.
+func (c *client) committed(ctx context.Context, group string, partitions []port.Partition) (map[port.Partition]int64, error) {
+	offsets := map[port.Partition]int64{}
+	err := c.atCoordinator(ctx, group, func(address string) error {
+		request := sarama.NewOffsetFetchRequest(c.config.Version, group, byTopic(partitions))
+		request.RequireStable = true // The last owner may have committed in a transaction that has yet to end.
+		response, err := ask(ctx, c.pool, address, 0, (*sarama.Broker).FetchOffset, request)
+		if err != nil {
+			return err
+		}
+		isNew := response.GroupError() == sarama.ErrGroupIDNotFound
+		if err := codeOf(response.GroupError()); err != nil && !isNew {
+			return err
+		}
+		for _, p := range partitions {
+			switch block := response.GetBlock(p.Topic, p.Number); {
+			case isNew:
+				offsets[p] = -1
+			case block == nil:
+				return sarama.ErrIncompleteResponse
+			case block.Err != sarama.ErrNoError:
+				return codeOf(block.Err)
+			default:
+				offsets[p] = max(block.Offset, -1)
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return offsets, nil
+}
+
+// store adds offsets to a request, and sends it.
+func (c *client) store(ctx context.Context, request *sarama.OffsetCommitRequest, offsets map[port.Partition]int64) error {
+	for p, offset := range offsets {
+		request.AddBlockWithLeaderEpoch(p.Topic, p.Number, offset, -1, 0, "")
+	}
+	return c.atCoordinator(ctx, request.ConsumerGroup, func(address string) error {
+		response, err := ask(ctx, c.pool, address, 0, (*sarama.Broker).CommitOffset, request)
+		if err != nil {
+			return err
+		}
+		for p := range offsets {
+			code, answered := response.Errors[p.Topic][p.Number]
+			if !answered {
+				return sarama.ErrIncompleteResponse
+			}
+			err = firstError(err, codeOf(code))
+		}
+		return err
+	})
+}
+
+func (c *client) Commit(ctx context.Context, commit port.Commit) error {
+	if len(commit.Parked) > 0 {
+		return handlers.Fatal(errinfo.Plain(errors.New("parked records need the default client")))
+	}
+	// A commit names its topic, so after a recreation it would make the group skip the new topic's first records.
+	topics, err := c.lookUp(ctx, c.group.topics()...)
+	if err == nil {
+		err = c.group.checkTopics(topics)
+	}
+	if err == nil {
+		err = c.group.commit(ctx, commit.Offsets)
+	}
+	return c.explain(err, "committing offsets")
+}
+
+// checkTopics returns an error unless the topics that the member reads are the ones that it began with.
+func (g *group) checkTopics(now map[string]*topic) (err error) {
+	for name, id := range g.ids {
+		t := now[name]
+		if errors.Is(t.err, sarama.ErrUnknownTopicOrPartition) || (t.err == nil && t.id != id) {
+			return errinfo.Plain(fmt.Errorf("%w: %s", port.ErrRecreated, name))
+		}
+		err = firstError(err, t.err)
+	}
+	return err
+}
+
+// commit tries again if its generation was overtaken by a rebalance that left it the partitions.
+func (g *group) commit(ctx context.Context, offsets map[port.Partition]int64) error {
+	for {
+		was := g.standing()
+		for p := range offsets {
+			if !slices.Contains(was.owned, p) {
+				return codeOf(sarama.ErrIllegalGeneration)
+			}
+		}
+		request := sarama.NewOffsetCommitRequest(g.client.config, g.Group)
+		request.ConsumerID, request.ConsumerGroupGeneration, request.GroupInstanceId = was.id, was.generation, g.instance
+		err := g.client.store(ctx, request, offsets)
+		if !isAny(err, sarama.ErrRebalanceInProgress, sarama.ErrIllegalGeneration, sarama.ErrUnknownMemberId) {
+			return err
+		}
+		signal(g.doubted)
+		select {
+		case <-g.standing().settled:
+		case <-ctx.Done():
+			return err
+		}
+		if now := g.standing(); now.id != was.id || now.generation == was.generation {
+			return err
+		}
+	}
+}
+
+func byTopic(partitions []port.Partition) map[string][]int32 {
+	grouped := map[string][]int32{}
+	for _, p := range partitions {
+		grouped[p.Topic] = append(grouped[p.Topic], p.Number)
+	}
+	return grouped
+}

@@ -1,0 +1,52 @@
+package saramaport
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/IBM/sarama"
+	"github.com/twmb/franz-go/pkg/sasl"
+	"github.com/twmb/franz-go/pkg/sasl/scram"
+)
+
+// scramClient is the SCRAM exchange, which sarama leaves to its users.
+type scramClient struct {
+	mechanism sarama.SASLMechanism
+	session   sasl.Session
+	// first is the opening message, until it has been sent.
+	first []byte
+	done  bool
+}
+
+func (s *scramClient) Begin(user, password, authzID string) (err error) {
+	auth := scram.Auth{User: user, Pass: password, Zid: authzID}
+	mechanism := auth.AsSha256Mechanism()
+	if s.mechanism == sarama.SASLTypeSCRAMSHA512 {
+		mechanism = auth.AsSha512Mechanism()
+	}
+	s.session, s.first, err = mechanism.Authenticate(context.Background(), "")
+	return err
+}
+
+func (s *scramClient) Step(challenge string) (string, error) {
+	if first := s.first; first != nil {
+		s.first = nil
+		return string(first), nil
+	}
+	done, response, err := s.session.Challenge([]byte(challenge))
+	s.done = done
+	return string(response), err
+}
+
+func (s *scramClient) Done() bool { return s.done }
+
+// tokenFunc is a sarama.AccessTokenProvider.
+type tokenFunc func() (string, error)
+
+func (f tokenFunc) Token() (*sarama.AccessToken, error) {
+	token, err := f()
+	if err != nil {
+		return nil, fmt.Errorf("getting an OAuth token: %w", err)
+	}
+	return &sarama.AccessToken{Token: token}, nil
+}

@@ -1,0 +1,120 @@
+package processor_test
+
+import (
+	"reflect"
+	"runtime"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/IBM/sarama"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/spillway-streams/spillway/processor"
+	"github.com/spillway-streams/spillway/processor/saramaclient"
+)
+
+// conformance is what every client must pass. Each test runs by itself on franz-go, and under
+// TestOnSarama on sarama. Left out are those that need transactions, or never reach a client.
+var conformance = []func(*testing.T){
+	TestAnUnreachableBrokerIsNamedAndWaitedFor,
+	TestWhatIsMissingAtStartFailsItsStreamAndSaysWhatToDo,
+	TestADeniedGroupFailsTheStream,
+	TestSASLOverTLS,
+
+	TestSkipOnOneOfThreeFailedReplicas,
+	TestHaltStopsOnePartition,
+	TestAStreamCanRestartItself,
+	TestAnObserverCanSkipWhatFailedTheOnlyStream,
+	TestPauseOutlastsARestart,
+	TestARedrivenLetterReachesOnlyItsGroupAsTheOriginal,
+	TestSkipWorksWhileTheFailedStreamIsStillClosing,
+
+	TestAKillWithAnAcknowledgementWithheldLosesNothing,
+	TestKillsUnderLoadLoseNothingAndKeysEndOnTheirNewestValue,
+
+	TestARebalanceDoesNotWaitForABackoff,
+	TestMembersComingAndGoingRepeatNothing,
+	TestALostAssignmentIsRejoined,
+	TestAFailedCommitIsRetried,
+	TestAStaticMemberKeepsItsPlaceUnlessItFails,
+	TestTwoProcessesWithOneInstanceIDAreAnError,
+	TestAnOffsetOutOfRange,
+	TestRetentionThatOvertakesARunningStreamFailsIt,
+	TestStartingAtTheEndSkipsOnlyWhatCameBeforeTheFirstStart,
+	TestARecreatedSourceIsReadFromItsStartWithNewLetterIDs,
+	TestAbortedRecordsAreNotReadAndMarkersAreCommitted,
+	TestAStuckPartitionLeavesRoomForTheOthers,
+	TestAStuckPartitionWhoseFetchFillsTheBufferGivesRecordsBack,
+
+	TestAFailureStopsOnlyItsStream,
+	TestStopOnFailureStopsTheApp,
+	TestLettersNameTheStageAndThePart,
+	TestBackoffRetriesOnlyWhatIsRetriable,
+	TestRetryAndLetterSeeTheOriginal,
+	TestALoneBadRecordIsCommittedAndNotRepeated,
+	TestOutcomesAndFailuresAreFlushedAtStop,
+	TestPartitionsRunAtOnceAndHandlersOneAtATime,
+
+	TestTheCommitWaitsForALetter,
+	TestALetterReachesATopicWithFewerPartitions,
+	TestACreatedTopicFitsTheLargestRecordAndNeverExpires,
+	TestAnOversizedLetterIsTrimmedThenFallsBackThenFails,
+	TestRecordDataStaysOutOfLogsAndMetrics,
+
+	TestOnlyTheOversizedOutputIsBlamed,
+	TestABatchThatIsTooLargeAsAWholeBlamesNobody,
+	TestARetriedOutputKeepsItsPlaceUntilTheLimitIsRaised,
+	TestAMissingRoutedTopicIsWaitedForOnce,
+	TestARecreatedDestinationIsWrittenAgain,
+	TestRecordsArriveIntactOnJavasPartition,
+	TestADestinationOutageMakesNoLetters,
+	TestPastTheOutageLimitARefusalReachesTheHandler,
+	TestPastTheOutageLimitAnUnansweredWriteFailsTheStream,
+	TestADeniedWriteFailsTheStreamWithoutAHandler,
+
+	TestCancellationIsNoFailureButATimeOutIs,
+	TestShutdownGivesUpOnABrokerThatNeverAnswers,
+	TestShutdownDoesNotWaitForUserCodeThatIsStuck,
+	TestShutdownSitsOutNoRetryOrOutage,
+	TestAnAppRunsOnce,
+	TestACallbackThatEndsItsGoroutineFailsTheStream,
+}
+
+func TestOnSarama(t *testing.T) {
+	t.Parallel()
+	for _, test := range conformance {
+		name := runtime.FuncForPC(reflect.ValueOf(test).Pointer()).Name()
+		t.Run(name[strings.LastIndex(name, ".")+1:], test)
+	}
+}
+
+func onSarama(t *testing.T) bool { return strings.HasPrefix(t.Name(), "TestOnSarama/") }
+
+func quickSarama() *sarama.Config {
+	config := sarama.NewConfig()
+	config.Consumer.Group.Heartbeat.Interval, config.Consumer.MaxWaitTime = 100*time.Millisecond, 50*time.Millisecond
+	config.Consumer.Group.Session.Timeout = 45 * time.Second // as on franz-go, so that a busy machine expels nobody
+	return config
+}
+
+// chooseClient leaves a Client that the test has set. For sarama, it carries over the group's
+// timings from FranzOptions.
+func chooseClient(t *testing.T, config *processor.Config, useSarama bool) {
+	t.Helper()
+	if config.Client != nil {
+		return
+	}
+	if config.FranzOptions = append(quickGroup(), config.FranzOptions...); !useSarama {
+		return
+	}
+	probe, err := kgo.NewClient(append(config.FranzOptions, kgo.SeedBrokers(config.Brokers...), kgo.DisableClientMetrics())...)
+	must(t, err)
+	defer probe.Close()
+	translated := quickSarama()
+	group := &translated.Consumer.Group
+	group.Heartbeat.Interval = probe.OptValue(kgo.HeartbeatInterval).(time.Duration)
+	group.Session.Timeout = probe.OptValue(kgo.SessionTimeout).(time.Duration)
+	group.Rebalance.Timeout = probe.OptValue(kgo.RebalanceTimeout).(time.Duration)
+	config.Client, config.FranzOptions = saramaclient.New(translated), nil
+}
