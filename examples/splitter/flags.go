@@ -14,7 +14,8 @@ import (
 type options struct {
 	brokers, topics, drop          []string
 	app, instance, format, onError string
-	registry, listen               string
+	registry, listen, client       string
+	exactlyOnce                    bool
 	lastScrape                     time.Duration
 }
 
@@ -28,6 +29,8 @@ func parseFlags(args []string, stderr io.Writer) (options, error) {
 	drop := flags.String("drop", "", "message `types` to filter out")
 	flags.StringVar(&o.app, "app", "splitter", "the app's `name`; each topic is read by the group <app>.<topic>")
 	flags.StringVar(&o.instance, "instance", "", "this replica's `id`, for static membership")
+	flags.StringVar(&o.client, "client", "franz", "the Kafka client: franz or sarama")
+	flags.BoolVar(&o.exactlyOnce, "exactly-once", false, "write outputs, dead letters and offsets in transactions")
 	flags.StringVar(&o.format, "format", "json", "what a value must be: json, avro or raw")
 	flags.StringVar(&o.registry, "registry", "", "the Schema Registry's `URL`, for -format avro")
 	flags.StringVar(&o.onError, "on-error", "dead-letter", "what to do with a bad record: dead-letter, continue or fail")
@@ -48,6 +51,8 @@ func parseFlags(args []string, stderr io.Writer) (options, error) {
 	unless(flags.NFlag() == 0 || len(o.brokers) > 0, "-brokers is required, unless there are no flags at all")
 	unless(len(o.topics) > 0, "-topics names no topic")
 	unless(slices.Contains([]string{"json", "avro", "raw"}, o.format), "-format is %q; use json, avro or raw", o.format)
+	unless(o.client == "franz" || o.client == "sarama", "-client is %q; use franz or sarama", o.client)
+	unless(!o.exactlyOnce || o.client != "sarama", "-exactly-once needs -client franz")
 	unless(o.format != "avro" || o.registry != "", "-format avro needs -registry")
 	unless(o.format == "avro" || o.registry == "", "-registry needs -format avro")
 	unless(slices.Contains([]string{"dead-letter", "continue", "fail"}, o.onError), "-on-error is %q; use dead-letter, continue or fail", o.onError)

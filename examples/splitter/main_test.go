@@ -41,14 +41,16 @@ func TestTheDemoShowsALetterOfEachStage(t *testing.T) {
 
 func TestBadFlagsExitWithTwo(t *testing.T) {
 	for args, says := range map[string]string{
-		"-nonsense":                           "not defined",
-		"-topics a":                           "-brokers is required",
-		"-brokers b.invalid:1 extra":          "unexpected argument",
-		"-brokers b.invalid:1 -topics ,":      "names no topic",
-		"-brokers b.invalid:1 -topics a/b":    "no topic name",
-		"-brokers b.invalid:1 -format xml":    `-format is "xml"`,
-		"-brokers b.invalid:1 -on-error skip": `-on-error is "skip"`,
-		"-brokers b.invalid -app a/b":         "host:port",
+		"-nonsense":                                         "not defined",
+		"-topics a":                                         "-brokers is required",
+		"-brokers b.invalid:1 extra":                        "unexpected argument",
+		"-brokers b.invalid:1 -topics ,":                    "names no topic",
+		"-brokers b.invalid:1 -topics a/b":                  "no topic name",
+		"-brokers b.invalid:1 -format xml":                  `-format is "xml"`,
+		"-brokers b.invalid:1 -on-error skip":               `-on-error is "skip"`,
+		"-brokers b.invalid:1 -client rdkafka":              `-client is "rdkafka"`,
+		"-brokers b.invalid:1 -client sarama -exactly-once": "-exactly-once needs -client franz",
+		"-brokers b.invalid -app a/b":                       "host:port",
 	} {
 		var stderr bytes.Buffer
 		if code := run(t.Context(), strings.Fields(args), &stderr, &stderr); code != 2 || !strings.Contains(stderr.String(), says) {
@@ -77,6 +79,15 @@ func spawn(t *testing.T, args ...string) func(os.Signal) (code int, log string) 
 // With the integration tag, kcat writes this test's input to Apache Kafka and reads its output.
 func TestTheProgramSplitsATopicOnABroker(t *testing.T) {
 	t.Parallel()
+	for _, mode := range []string{"-client=franz", "-client=sarama", "-exactly-once"} {
+		t.Run(mode, func(t *testing.T) {
+			t.Parallel()
+			splitOnABroker(t, mode)
+		})
+	}
+}
+
+func splitOnABroker(t *testing.T, mode string) {
 	c := kafkatest.Start(t)
 	orders, created := c.Topic("orders", 1), c.Topic("orders.created", 1, "max.message.bytes=2000")
 	input := []record.Record{
@@ -88,7 +99,7 @@ func TestTheProgramSplitsATopicOnABroker(t *testing.T) {
 		input[i].Topic = orders
 	}
 	c.Write(input...)
-	args := []string{"-brokers", c.Brokers[0], "-topics", orders, "-drop", "ping", "-instance", "pod-0", "-app"}
+	args := []string{mode, "-brokers", c.Brokers[0], "-topics", orders, "-drop", "ping", "-instance", "pod-0", "-app"}
 
 	for _, signal := range []os.Signal{syscall.SIGTERM, syscall.SIGINT} {
 		app := c.Name(strings.ReplaceAll(signal.String(), " ", ""))

@@ -7,9 +7,12 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/IBM/sarama"
+
 	"github.com/spillway-streams/spillway/handlers"
 	"github.com/spillway-streams/spillway/handlers/deadletter"
 	"github.com/spillway-streams/spillway/processor"
+	"github.com/spillway-streams/spillway/processor/saramaclient"
 	"github.com/spillway-streams/spillway/serde"
 	"github.com/spillway-streams/spillway/serde/registry"
 	"github.com/spillway-streams/spillway/topology"
@@ -42,8 +45,15 @@ func build(o options) (*topology.Topology, processor.Config, error) {
 			wanted.ToRouted("split", topicFor, serde.View(), serde.View())
 		}
 	}
+	config := processor.Config{AppID: o.app, Brokers: o.brokers, InstanceID: o.instance, Policy: policy(o.onError)}
+	if o.client == "sarama" {
+		config.Client = saramaclient.New(sarama.NewConfig())
+	}
+	if o.exactlyOnce {
+		config.Delivery = processor.ExactlyOnce
+	}
 	topo, err := b.Build()
-	return topo, processor.Config{AppID: o.app, Brokers: o.brokers, InstanceID: o.instance, Policy: policy(o.onError)}, err
+	return topo, config, err
 }
 
 func split[V any](s *topology.Stream[[]byte, []byte], values serde.Serde[V]) {
