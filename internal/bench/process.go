@@ -21,7 +21,7 @@ const setupVariable = "SPILLWAY_BENCH_CONTESTANT"
 // It stops after orderStop, or when its input ends.
 const (
 	orderMark  = "mark"
-	orderBegin = "begin" // The first mark, at which profiles start.
+	orderBegin = "begin" // Profiles run from here to orderEnd.
 	orderEnd   = "end"
 	orderHeal  = "heal"
 	orderStop  = "stop"

@@ -15,6 +15,7 @@ import (
 	"github.com/spillway-streams/spillway/internal/readout"
 	"github.com/spillway-streams/spillway/metrics"
 	"github.com/spillway-streams/spillway/processor"
+	"github.com/spillway-streams/spillway/processor/saramaclient"
 	"github.com/spillway-streams/spillway/serde"
 	"github.com/spillway-streams/spillway/serde/registry"
 	"github.com/spillway-streams/spillway/topology"
@@ -94,7 +95,7 @@ func (c *contestant) config(reader sdkmetric.Reader) processor.Config {
 		config.Policy.Inner, config.Policy.Parking = handlers.Retry(retryInterval), &handlers.Parking{MaxBytes: parkingLimit}
 	}
 	if c.Engine == spillwaySarama {
-		config.Client = saramaClient()
+		config.Client = saramaclient.New(saramaConfig())
 	}
 	for _, s := range c.Streams {
 		if s.Cut {

@@ -1,0 +1,168 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+)
+
+// measure watches a contestant until every stream has committed its whole input.
+func (a *arena) measure(ctx context.Context, p *process, t trial, streams []stream) (r result, err error) {
+	start, err := p.mark(orderBegin, 0)
+	if err != nil {
+		return r, err
+	}
+	if t.outage > 0 {
+		if err := errors.Join(sleep(ctx, t.outage), a.heal(ctx, p, t)); err != nil {
+			return r, err
+		}
+	}
+	if r, err = a.drain(ctx, p, t, streams, start); err != nil {
+		return r, err
+	}
+	if t.stuck.records > 0 {
+		if err := a.heal(ctx, p, t); err != nil {
+			return r, err
+		}
+	}
+	if t.in.live > 0 {
+		if r.p50, r.p99, err = a.latency(ctx, t); err != nil {
+			return r, err
+		}
+	}
+	if _, err := p.ask(orderEnd); err != nil {
+		return r, err
+	}
+	if err := a.awaitCommits(ctx, t); err != nil {
+		return r, err
+	}
+	before, err := p.usage()
+	if r.resident = before.resident; err != nil || t.idle == 0 {
+		return r, err
+	}
+	if err := sleep(ctx, t.idle); err != nil {
+		return r, err
+	}
+	after, err := p.usage()
+	r.idleCPU = (after.cpu - before.cpu).Seconds() / after.at.Sub(before.at).Seconds()
+	return r, err
+}
+
+// heal ends an outage, having checked that there was one.
+func (a *arena) heal(ctx context.Context, p *process, t trial) error {
+	cut := slices.DeleteFunc(slices.Clone(t.Streams), func(s stream) bool { return !s.Cut })
+	written, err := a.written(ctx, t.topics(cut...)...)
+	if written > 0 {
+		return fmt.Errorf("%d records were written in spite of the outage", written)
+	}
+	_, askErr := p.ask(orderHeal)
+	return errors.Join(err, askErr)
+}
+
+// mark is a moment of a run.
+type mark struct {
+	written int64
+	usage
+	reply
+}
+
+func (p *process) mark(order string, written int64) (m mark, err error) {
+	m.written = written
+	if m.usage, err = p.usage(); err == nil {
+		m.reply, err = p.ask(order)
+	}
+	return m, err
+}
+
+// drain follows the backlog by the destinations' end offsets, which costs the contestant nothing. Throughput is
+// measured between two marks, of which the second comes before the end, while every partition is still busy.
+//
+// The work under way at a mark varies by up to a buffer. So CPU and allocations are counted over the whole
+// backlog, which is exact, unless the contestant needs a run-up.
+func (a *arena) drain(ctx context.Context, p *process, t trial, streams []stream, start mark) (result, error) {
+	backlog, topics := t.in.records-t.in.live, t.topics(streams...)
+	outputs := func(records int) int64 { return t.in.outputs(t.Job, records) * int64(len(streams)) }
+	all, from := outputs(backlog), outputs(t.runUp)
+	if t.runUp == 0 {
+		from = all / 8
+	}
+	until := all - (all-from)/10
+
+	var second, end mark
+	first := start
+	err := await(ctx, "outputs", func() (written int64, done bool, err error) {
+		switch written, err = a.written(ctx, topics...); {
+		case err != nil || second.written > 0:
+		case written >= until:
+			second, err = p.mark(orderMark, written)
+		case first.written == 0 && written >= from && written <= (from+until)/2:
+			first, err = p.mark(orderMark, written)
+		}
+		return written, written >= all, err
+	})
+	if err == nil {
+		end, err = p.mark(orderMark, all)
+	}
+	if t.runUp > 0 {
+		start, end = first, second
+	}
+	records := func(from, to mark) float64 {
+		return float64(to.written-from.written) / float64(all) * float64((backlog-t.in.parked)*len(streams))
+	}
+	cpu := (end.cpu - start.cpu).Seconds()
+	return result{
+		elapsed: second.at.Sub(first.at).Seconds() / records(first, second), retries: second.Failures - first.Failures, cold: first.written == 0,
+		cpu: cpu / records(start, end), allocations: (end.Allocations - start.Allocations) / records(start, end),
+		compiling: (end.CompilingMillis - start.CompilingMillis) / 1000 / cpu,
+	}, err
+}
+
+func (a *arena) awaitCommits(ctx context.Context, t trial) error {
+	for _, s := range t.Streams {
+		end, err := a.written(ctx, s.Source)
+		if err != nil {
+			return err
+		}
+		err = await(ctx, "committed offsets", func() (committed int64, done bool, err error) {
+			offsets, err := a.admin.FetchOffsets(ctx, s.Group)
+			offsets.Each(func(o kadm.OffsetResponse) { committed += max(o.At, 0) })
+			return committed, committed == end, err
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// await polls until done, or until the count stands still for too long.
+func await(ctx context.Context, what string, poll func() (count int64, done bool, err error)) error {
+	last, moved := int64(0), time.Now()
+	for {
+		count, done, err := poll()
+		switch {
+		case err != nil || done:
+			return err
+		case count != last:
+			last, moved = count, time.Now()
+		case time.Since(moved) > patience:
+			return fmt.Errorf("the %s stopped short, at %d", what, count)
+		}
+		if err := sleep(ctx, pollInterval); err != nil {
+			return err
+		}
+	}
+}
+
+func sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	case <-time.After(d):
+		return nil
+	}
+}

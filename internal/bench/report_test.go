@@ -1,0 +1,42 @@
+package main
+
+import (
+	"strings"
+	"testing"
+)
+
+func TestReportJudgesTheMedianOfEachRoundsRatio(t *testing.T) {
+	trials, rows, err := options{rows: "split", records: defaultRecords}.choose()
+	if err != nil {
+		t.Fatal(err)
+	}
+	loop, split := trials[0], trials[1]
+	rounds := func(allocations float64, micros ...float64) (all []result) {
+		for _, each := range micros {
+			all = append(all, result{cpu: each / 1e6, elapsed: each / 1e6, allocations: allocations, resident: 90e6})
+		}
+		return all
+	}
+	for _, test := range []struct {
+		all  results
+		met  bool
+		want string
+	}{
+		{results{loop: rounds(2, 2, 4, 1), split: rounds(2.5, 2.4, 4, 3)}, true, "| at most 1.25× | 1.20× | 1.00 to 3.00 | 3.00 µs against 2.00 µs | met |"},
+		{results{loop: rounds(2, 2), split: rounds(2.5, 2.6)}, false, "| 1.30× | 1.30 to 1.30 | 2.60 µs against 2.00 µs | **missed** |"},
+		{results{loop: rounds(2, 2), split: rounds(3.5, 2)}, false, "| at most 1.00 | 1.50 | 1.50 to 1.50 | 3.50 against 2.00 | **missed** |"},
+		{results{split: rounds(2, 2)}, false, "| at most 1.25× |  |  |  | **failed** |"},
+	} {
+		if text, met := report(rows, trials, test.all); met != test.met || !strings.Contains(text, test.want) {
+			t.Errorf("met is %v; want %v and %q in\n%s", met, test.met, test.want, text)
+		}
+	}
+}
+
+func TestBadFlagsAreRefused(t *testing.T) {
+	for _, args := range [][]string{{"-rows", "split,splat"}, {"-rows", ""}, {"-rounds", "0"}, {"-records", "5"}, {"split"}} {
+		if _, err := parse(args); err == nil {
+			t.Errorf("%q was accepted", args)
+		}
+	}
+}
