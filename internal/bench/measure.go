@@ -113,11 +113,12 @@ func (a *arena) drain(ctx context.Context, p *process, t trial, streams []stream
 	records := func(from, to mark) float64 {
 		return float64(to.written-from.written) / float64(all) * float64((backlog-t.in.parked)*len(streams))
 	}
-	cpu := (end.cpu - start.cpu).Seconds()
+	compiling := (end.compiling - start.compiling).Seconds()
+	cpu := (end.cpu - start.cpu).Seconds() - compiling
 	return result{
 		elapsed: second.at.Sub(first.at).Seconds() / records(first, second), retries: second.Failures - first.Failures, cold: first.written == 0,
 		cpu: cpu / records(start, end), allocations: (end.Allocations - start.Allocations) / records(start, end),
-		compiling: (end.CompilingMillis - start.CompilingMillis) / 1000 / cpu,
+		compiling: compiling / cpu,
 	}, err
 }
 

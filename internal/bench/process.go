@@ -9,8 +9,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
-	"strconv"
 	"time"
 )
 
@@ -27,9 +25,9 @@ const (
 	orderStop  = "stop"
 )
 
-// reply has what only the contestant knows. Each fills in what applies to it.
+// reply has what only a Go contestant knows.
 type reply struct {
-	Allocations, CompilingMillis, Failures float64
+	Allocations, Failures float64
 	// These answer orderStop alone.
 	PeakHeap, Heap float64
 	Parked         int
@@ -116,38 +114,4 @@ func (p *process) kill() (err error) {
 	p.cancel()
 	<-p.ended
 	return err
-}
-
-// usage is what the kernel has counted for a process.
-type usage struct {
-	at       time.Time
-	cpu      time.Duration
-	resident float64
-}
-
-var (
-	cpuTicks = regexp.MustCompile(`\) (?:\S+ ){11}(\d+) (\d+)`)
-	peakRSS  = regexp.MustCompile(`VmHWM:\s+(\d+) kB`)
-)
-
-func (p *process) usage() (usage, error) {
-	const tick = 10 * time.Millisecond
-	ticks, cpuErr := p.sum("stat", cpuTicks)
-	kilobytes, err := p.sum("status", peakRSS)
-	return usage{at: time.Now(), cpu: time.Duration(ticks) * tick, resident: kilobytes * 1024}, errors.Join(cpuErr, err)
-}
-
-// sum adds up the numbers that a pattern finds in one of the process's files in /proc.
-func (p *process) sum(file string, pattern *regexp.Regexp) (sum float64, err error) {
-	path := filepath.Join("/proc", strconv.Itoa(p.command.Process.Pid), file)
-	text, _ := os.ReadFile(path) // An error leaves nothing to match.
-	match := pattern.FindSubmatch(text)
-	if match == nil {
-		return 0, fmt.Errorf("found no figure in %s: the contestant has ended, or this is not Linux", path)
-	}
-	for _, digits := range match[1:] {
-		n, _ := strconv.ParseFloat(string(digits), 64) // The pattern admits only digits.
-		sum += n
-	}
-	return sum, nil
 }

@@ -75,7 +75,7 @@ func (t trial) topics(streams ...stream) (topics []string) {
 // result is what a trial measured. The first figures are for one source record.
 type result struct {
 	cpu, elapsed, allocations float64
-	// compiling is the time that the JVM's compilers took between the marks, over the CPU time.
+	// compiling is the CPU time of the JVM's compilers, which cpu leaves out, as a share of it.
 	compiling float64
 	// retries counts the attempts at parked records between the marks.
 	retries float64

@@ -6,7 +6,6 @@ import com.fasterxml.jackson.databind.ObjectWriter;
 import java.io.BufferedReader;
 import java.io.IOException;
 import java.io.InputStreamReader;
-import java.lang.management.ManagementFactory;
 import java.nio.charset.StandardCharsets;
 import java.util.HashMap;
 import java.util.List;
@@ -53,7 +52,7 @@ public class Peer {
             streams.start();
             BufferedReader orders = new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));
             for (String order; (order = orders.readLine()) != null; ) {
-                System.out.println("{\"CompilingMillis\":" + ManagementFactory.getCompilationMXBean().getTotalCompilationTime() + "}");
+                System.out.println("{}");
                 if (order.equals("stop")) {
                     break;
                 }

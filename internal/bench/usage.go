@@ -1,0 +1,52 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"time"
+)
+
+// usage is what the kernel has counted for a process.
+type usage struct {
+	at time.Time
+	// compiling is the part of cpu that a JVM's compiler threads took.
+	cpu, compiling time.Duration
+	resident       float64
+}
+
+const userAndSystem = `\) (?:\S+ ){11}(\d+) (\d+)`
+
+var (
+	cpuTicks      = regexp.MustCompile(userAndSystem)
+	compilerTicks = regexp.MustCompile(`\(C[12] CompilerThre` + userAndSystem)
+	peakKilobytes = regexp.MustCompile(`VmHWM:\s+(\d+) kB`)
+)
+
+func (p *process) usage() (usage, error) {
+	const tick = 10 * time.Millisecond
+	dir := filepath.Join("/proc", strconv.Itoa(p.command.Process.Pid))
+	u := usage{at: time.Now(), cpu: time.Duration(sumIn(dir+"/stat", cpuTicks)) * tick, resident: float64(sumIn(dir+"/status", peakKilobytes) * 1024)}
+	if u.resident == 0 {
+		return u, fmt.Errorf("found no figures in %s: the contestant has ended, or this is not Linux", dir)
+	}
+	threads, err := filepath.Glob(dir + "/task/*/stat")
+	for _, thread := range threads {
+		u.compiling += time.Duration(sumIn(thread, compilerTicks)) * tick
+	}
+	return u, err
+}
+
+// sumIn adds up the numbers that a pattern finds in a file. It is zero if the file is gone.
+func sumIn(path string, pattern *regexp.Regexp) (sum int64) {
+	text, _ := os.ReadFile(path)
+	if match := pattern.FindSubmatch(text); match != nil {
+		for _, digits := range match[1:] {
+			n, _ := strconv.ParseInt(string(digits), 10, 64) // The pattern admits only digits.
+			sum += n
+		}
+	}
+	return sum
+}
