@@ -1,32 +1,21 @@
 package connect
 
 import (
-	"bytes"
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
-	"os"
 	"regexp"
+	"slices"
 	"strings"
-	"unicode/utf16"
 	"unicode/utf8"
+
+	"github.com/spillway-streams/spillway/internal/textfile"
 )
-
-const maxFile = 1 << 20
-
-// codeFence comes along when a configuration is copied from Markdown.
-var codeFence = regexp.MustCompile("(?m)^```\\w*$")
 
 // ReadFile is Parse for a file.
 func ReadFile(path string) (Settings, error) {
-	file, err := os.Open(path)
+	data, err := textfile.Read(path)
 	if err != nil {
-		return nil, err
-	}
-	data, err := io.ReadAll(io.LimitReader(file, maxFile+1))
-	if err = errors.Join(err, file.Close()); err != nil {
 		return nil, err
 	}
 	settings, err := Parse(data)
@@ -40,50 +29,56 @@ func ReadFile(path string) (Settings, error) {
 // It keeps only the settings that Policy reads, so the result holds none of the connector's secrets.
 // Policy checks their names and values.
 func Parse(data []byte) (Settings, error) {
-	if len(data) > maxFile {
-		return nil, errors.New("it is larger than 1 MiB, which no connector's configuration is")
+	text, err := textfile.Decode(data)
+	if err != nil {
+		return nil, err
 	}
-	text := strings.NewReplacer("\r\n", "\n", "\r", "\n", "\ufeff", "", "\u200b", "").Replace(decodeText(data))
-	if strings.ContainsRune(text, 0) {
-		return nil, errors.New("it is not text; save it as UTF-8")
-	}
-	if text = codeFence.ReplaceAllString(text, ""); strings.TrimSpace(text) == "" {
-		return nil, errors.New("it is empty")
-	}
+	text = strings.NewReplacer("\ufeff", "", "\u200b", "").Replace(orLatin1(text))
 	var settings Settings
-	var err error
-	if plain := plainJSON(text); looksLikeJSON(plain) {
+	switch plain := plainJSON(text); {
+	case looksLikeJSON(plain):
 		settings, err = parseJSON(plain)
-	} else {
+	case strings.HasPrefix(strings.TrimSpace(text), "<"):
+		err = errors.New("it is HTML or XML; give a .properties file or a connector's JSON")
+	default:
 		settings = parseProperties(text)
 	}
+	if err == nil {
+		err = checkBuried(settings)
+	}
+	if err != nil {
+		return nil, err
+	}
 	maps.DeleteFunc(settings, func(key, _ string) bool { return !isRead(key) })
-	return settings, err
+	return settings, nil
 }
 
 func isRead(key string) bool {
 	return key == keyName || key == keyTopics || key == keyTopicsRegex || aboutErrors(key)
 }
 
-// decodeText reads UTF-8, the UTF-16 that Windows tools write, and the Latin-1 that Java assumes.
-func decodeText(data []byte) string {
-	var order binary.ByteOrder
-	switch {
-	case bytes.HasPrefix(data, []byte{0xff, 0xfe}):
-		order = binary.LittleEndian
-	case bytes.HasPrefix(data, []byte{0xfe, 0xff}):
-		order = binary.BigEndian
-	case utf8.Valid(data):
-		return string(data)
-	}
-	var units []uint16
-	if order == nil {
-		for _, b := range bytes.TrimPrefix(data, []byte("\ufeff")) {
-			units = append(units, uint16(b))
+var buried = regexp.MustCompile(`(?i)(errors[._](?:tolerance|retry|log|deadletterqueue)[\w.]{0,40})\\?["']?\s*[=:]`)
+
+// checkBuried finds an errors.* setting that was read as part of another's value, as in a curl
+// command or after a stray backslash. It would have no effect.
+func checkBuried(settings Settings) error {
+	for _, key := range slices.Sorted(maps.Keys(settings)) {
+		if found := buried.FindStringSubmatch(settings[key]); found != nil {
+			return fmt.Errorf("%s is inside another setting's value; give only the connector's JSON, "+
+				"or start each setting on a line of its own, with no \\ at the end of the one before", found[1])
 		}
 	}
-	for ; order != nil && len(data) >= 2; data = data[2:] {
-		units = append(units, order.Uint16(data))
+	return nil
+}
+
+// orLatin1 reads text that is not UTF-8 as Java does.
+func orLatin1(text string) string {
+	if utf8.ValidString(text) {
+		return text
 	}
-	return string(utf16.Decode(units))
+	runes := make([]rune, len(text))
+	for i := range len(text) {
+		runes[i] = rune(text[i])
+	}
+	return string(runes)
 }

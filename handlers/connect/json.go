@@ -51,6 +51,10 @@ func parseJSON(text string) (Settings, error) {
 		return nil, errors.New("it is a JSON list; give one connector, as an object")
 	}
 
+	if _, failed := config["error_code"]; failed {
+		return nil, errors.New("it is an error from Connect's REST API, not a connector's configuration")
+	}
+
 	settings := Settings{}
 	if inner, wrapped := config["config"].(map[string]any); wrapped {
 		delete(config, "config")

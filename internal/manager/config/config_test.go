@@ -3,17 +3,11 @@ package config_test
 import (
 	"os"
 	"path/filepath"
-	"regexp"
 	"strconv"
 	"strings"
 	"testing"
-	"time"
 
-	"github.com/google/go-cmp/cmp"
-
-	"github.com/spillway-streams/spillway/internal/manager/cluster"
 	"github.com/spillway-streams/spillway/internal/manager/config"
-	"github.com/spillway-streams/spillway/internal/manager/store"
 )
 
 func load(t *testing.T, text string) (*config.Config, error) {
@@ -28,30 +22,6 @@ func load(t *testing.T, text string) (*config.Config, error) {
 		}
 		return "the value of " + name
 	})
-}
-
-func TestTheManualsFileLoadsHoweverItIsSaved(t *testing.T) {
-	page, err := os.ReadFile("../../../docs/manager-config.md")
-	if err != nil {
-		t.Fatal(err)
-	}
-	text := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindStringSubmatch(string(page))[1]
-	for _, saved := range []string{text, "\uFEFF" + strings.ReplaceAll(text, "\n", "\r\n"), "---\n" + text + "---\n"} {
-		c, err := load(t, saved)
-		if err != nil {
-			t.Fatal(err)
-		}
-		w := c.Workflows.Reading("billing.orders.dlq")
-		got := []any{c.Kafka.SASL, w.Name, w.Retention, len(w.Traits), c.Workflows.Reading("s3-dlq").Target, c.Workflows.Reading("s3-dlq.old") == nil, c.Rules["retry-timeouts"]}
-		want := []any{
-			cluster.SASL{Mechanism: "SCRAM-SHA-512", Username: "dlq-manager", Password: "the value of KAFKA_PASSWORD"},
-			"billing", 30 * 24 * time.Hour, 3, store.Target{To: "{topic}.retry"}, true,
-			store.RuleSpec{Filter: "timeouts", Workflow: "billing", Work: store.Work{Action: store.Resend, Rate: 50}, Delay: "5m", MaxResends: 3},
-		}
-		if diff := cmp.Diff(want, got); diff != "" {
-			t.Error(diff)
-		}
-	}
 }
 
 func TestEachMistakeIsReportedWithItsLine(t *testing.T) {

@@ -43,15 +43,6 @@ func (r *reader) check(at *yaml.Node, err error) bool {
 	return err == nil
 }
 
-func resolved(node *yaml.Node) *yaml.Node {
-	if node.Kind == yaml.AliasNode {
-		return node.Alias
-	}
-	return node
-}
-
-func isNull(node *yaml.Node) bool { return node.Kind == yaml.ScalarNode && node.Tag == "!!null" }
-
 // entries visits each key and value of a mapping.
 func (r *reader) entries(node *yaml.Node, what string, visit func(key, value *yaml.Node)) {
 	const maxVisits = 100_000
@@ -89,6 +80,22 @@ func (r *reader) mapping(node *yaml.Node, what string, known fields) {
 	})
 }
 
+func (r *reader) require(node *yaml.Node, what string, keys ...string) {
+	for _, key := range keys {
+		if child(node, key) == nil && (node.Kind == yaml.MappingNode || isNull(node)) {
+			r.fail(node, "%s needs %s", what, key)
+		}
+	}
+}
+
+// requireOne reports a mapping that does not have exactly one of keys.
+func (r *reader) requireOne(node *yaml.Node, what string, keys ...string) {
+	present := slices.DeleteFunc(slices.Clone(keys), func(key string) bool { return child(node, key) == nil })
+	if len(present) != 1 {
+		r.fail(node, "%s needs exactly one of %s", what, strings.Join(keys, ", "))
+	}
+}
+
 // each visits the items of a list. A single item needs no list around it.
 func (r *reader) each(node *yaml.Node, visit func(*yaml.Node)) {
 	if node.Kind != yaml.SequenceNode {
@@ -103,6 +110,10 @@ func (r *reader) each(node *yaml.Node, visit func(*yaml.Node)) {
 }
 
 func (r *reader) scalar(node *yaml.Node) (string, bool) {
+	if node.Style&yaml.FlowStyle != 0 {
+		r.fail(node, "one value is needed here; text that starts with { or [ needs quotes around it")
+		return "", false
+	}
 	if node.Kind != yaml.ScalarNode || isNull(node) || node.Value == "" {
 		r.fail(node, "one value is needed here")
 		return "", false
@@ -110,8 +121,15 @@ func (r *reader) scalar(node *yaml.Node) (string, bool) {
 	return node.Value, true
 }
 
+const takesNoVariable = "this setting takes no ${NAME}; write the value itself"
+
+// text reads a name that is taken as it is written.
 func (r *reader) text(into *string) func(*yaml.Node) {
-	return func(node *yaml.Node) { *into, _ = r.scalar(node) }
+	return func(node *yaml.Node) {
+		if *into, _ = r.scalar(node); variable.MatchString(*into) {
+			r.fail(node, takesNoVariable)
+		}
+	}
 }
 
 // parsed reads a value through parse, whose error is the mistake.
@@ -126,12 +144,20 @@ func parsed[T any](r *reader, into *T, parse func(string) (T, error)) func(*yaml
 	}
 }
 
-var variable = regexp.MustCompile(`\$\{(\w+)\}`)
+var (
+	variable = regexp.MustCompile(`\$\{(\w+)\}`)
+	// otherVariable is how shells and template engines write one. A user name such as $ConnectionString is text.
+	otherVariable = regexp.MustCompile(`\$[{(]|\{\{|(^|[/:@])\$[A-Z][A-Z0-9_]*\b|%[A-Z][A-Z0-9_]{2,}%`)
+)
 
 // expanded reads text in which ${NAME} stands for an environment variable.
 func (r *reader) expanded(into *string) func(*yaml.Node) {
 	return func(node *yaml.Node) {
 		text, _ := r.scalar(node)
+		if otherVariable.MatchString(variable.ReplaceAllString(text, "")) {
+			r.fail(node, "write a variable as ${NAME}, with nothing else between the braces")
+			return
+		}
 		*into = variable.ReplaceAllStringFunc(text, func(reference string) string {
 			name := reference[2 : len(reference)-1]
 			value := r.getenv(name)
@@ -171,7 +197,10 @@ func (r *reader) list(into *[]string, check func(string) error) func(*yaml.Node)
 // path reads a file's name, which is relative to the configuration's own.
 func (r *reader) path(into *string) func(*yaml.Node) {
 	return func(node *yaml.Node) {
-		if r.expanded(into)(node); *into != "" && !filepath.IsAbs(*into) {
+		if r.expanded(into)(node); strings.HasPrefix(*into, "~/") || strings.HasPrefix(*into, `~\`) {
+			r.fail(node, "only a shell knows ~; write ${HOME}")
+			*into = ""
+		} else if *into != "" && !filepath.IsAbs(*into) {
 			*into = filepath.Join(filepath.Dir(r.file), *into)
 		}
 	}

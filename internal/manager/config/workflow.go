@@ -30,6 +30,12 @@ func ParsePattern(text string) (*regexp.Regexp, error) {
 	if _, err := regexp.Compile(text); err != nil {
 		return nil, fmt.Errorf(`it must be a regular expression, such as .*\.dlq: %w`, err)
 	}
+	switch {
+	case variable.MatchString(text):
+		return nil, errors.New(takesNoVariable)
+	case strings.Contains(text, "-*") || strings.Contains(text, "_*"):
+		return nil, errors.New("in a regular expression, * repeats the character before it; write .* for any text")
+	}
 	return regexp.Compile("^(?:" + text + ")$")
 }
 
@@ -131,13 +137,8 @@ func (r *reader) resend(node *yaml.Node, w *Workflow) {
 func (r *reader) change(node *yaml.Node) Change {
 	var c Change
 	known := fields{
-		"cel": parsed(r, &c.CEL, expr.Compile),
-		"value": func(node *yaml.Node) {
-			if r.check(node, node.Decode(&c.Value)) {
-				_, err := expr.JSON(c.Value)
-				r.check(node, err)
-			}
-		},
+		"cel":   parsed(r, &c.CEL, expr.Compile),
+		"value": func(*yaml.Node) {}, // Its meaning depends on the operation.
 	}
 	var operations []string
 	for _, operation := range []Operation{SetHeader, RemoveHeader, SetField, RemoveField, Replace} {
@@ -163,13 +164,24 @@ func (r *reader) change(node *yaml.Node) Change {
 			r.fail(node, "%s takes no value or cel", c.Operation)
 		}
 	}
-	// A header of 1.10 or 007 is that text, not the number that YAML reads. So is a date, in a field too.
 	if value != nil {
-		if value = resolved(value); value.Kind == yaml.ScalarNode && !isNull(value) && (c.Operation != SetField || value.Tag == "!!timestamp") {
-			c.Value = value.Value
-		}
+		c.Value = r.fixedValue(resolved(value), c.Operation)
 	}
 	return c
+}
+
+func (r *reader) fixedValue(node *yaml.Node, operation Operation) (value any) {
+	if node.Kind == yaml.ScalarNode && node.Value != "" && variable.FindString(node.Value) == node.Value {
+		r.fail(node, takesNoVariable+", or give that text with cel")
+	}
+	if node.Kind == yaml.ScalarNode && !isNull(node) && operation != SetField {
+		return node.Value // A header of 1.10 or 007 is that text, not the number that YAML reads.
+	}
+	if r.literal(node, map[*yaml.Node]bool{}); r.check(node, node.Decode(&value)) {
+		_, err := expr.JSON(value)
+		r.check(node, err)
+	}
+	return value
 }
 
 func (r *reader) filter(node *yaml.Node) store.Filter {
