@@ -27,7 +27,7 @@ var (
 	ErrConversion         = errinfo.Sentinel("record_conversion", "record does not fit the table")
 	ErrSchemaEvolution    = errinfo.Sentinel("schema_evolution", "schema cannot evolve")
 	ErrPartitionEvolution = errinfo.Sentinel("partition_evolution", "partition spec cannot evolve")
-	ErrConfig             = errinfo.Sentinel("table_config", "invalid table configuration")
+	ErrMisconfigured      = errinfo.Sentinel("table_config", "invalid table configuration")
 )
 
 // explained is a cause that may quote a record or a secret, under a summary that cannot.
@@ -64,7 +64,7 @@ func Misconfigured(mistake error) error {
 	if mistake == nil {
 		return nil
 	}
-	return handlers.Fatal(errinfo.Plain(fmt.Errorf("%w: %w", ErrConfig, mistake)))
+	return handlers.Fatal(errinfo.Plain(fmt.Errorf("%w: %w", ErrMisconfigured, mistake)))
 }
 
 // Trouble classifies an error from a catalog or from storage. What it cannot place is an outage.
@@ -81,7 +81,7 @@ func Trouble(doing string, cause error) error {
 		kind, mark = handlers.ErrUnauthorized, handlers.Fatal
 	case errors.Is(cause, icebergio.ErrIOSchemeNotFound), errors.Is(cause, catalog.ErrCatalogNotFound),
 		strings.Contains(cause.Error(), "no default path set"): // The catalog has no warehouse.
-		kind, mark = ErrConfig, handlers.Fatal
+		kind, mark = ErrMisconfigured, handlers.Fatal
 	}
 	summary := fmt.Errorf("%w: %s", kind, doing)
 	safe := summary

@@ -37,8 +37,8 @@ var (
 
 	// ErrUnavailable means that the catalog or the storage failed. It is an outage.
 	ErrUnavailable = lake.ErrUnavailable
-	// ErrConfig means that no record could be written with these settings. It is fatal.
-	ErrConfig = lake.ErrConfig
+	// ErrMisconfigured means that no record could be written with these settings. It is fatal.
+	ErrMisconfigured = lake.ErrMisconfigured
 )
 
 // To ends a stream in the tables that config chooses. Mistakes in config fail the stream when it starts.

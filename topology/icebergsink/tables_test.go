@@ -306,8 +306,8 @@ func TestSettingsThatNoRecordCouldSatisfyFailAtStart(t *testing.T) {
 		settings := config{Catalog: c, Tables: []string{events}}
 		change(&settings)
 		_, err := icebergsink.NewSink[order]("table", settings, nil).Open(t.Context(), env)
-		wantError(t, err, handlers.ClassFatal, icebergsink.ErrConfig, want)
+		wantError(t, err, handlers.ClassFatal, icebergsink.ErrMisconfigured, want)
 	}
 	_, err := icebergsink.NewSink[int]("table", creating(c), nil).Open(t.Context(), env)
-	wantError(t, err, handlers.ClassFatal, icebergsink.ErrConfig, "cannot be a row")
+	wantError(t, err, handlers.ClassFatal, icebergsink.ErrMisconfigured, "cannot be a row")
 }

@@ -32,7 +32,7 @@ func TestCatalogMistakesQuoteNoSecret(t *testing.T) {
 		"set together":    {Dir: "lake", Properties: map[string]string{"s3.secret-access-key": "SECRET"}},
 	} {
 		_, err := icebergtable.NewCatalog(config)
-		if !errors.Is(err, icebergtable.ErrConfig) || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "SECRET") {
+		if !errors.Is(err, icebergtable.ErrMisconfigured) || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "SECRET") {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}
@@ -45,7 +45,7 @@ func TestCatalogThatCanHoldNoTableFailsAtStart(t *testing.T) {
 		{Dir: t.TempDir(), Warehouse: "unheard-of://bucket"},
 	} {
 		_, err := icebergtable.New(icebergtable.Config{Catalog: laketest.Open(t, config)}).Open(t.Context(), env)
-		if handlers.ClassOf(err) != handlers.ClassFatal || !errors.Is(err, icebergtable.ErrConfig) {
+		if handlers.ClassOf(err) != handlers.ClassFatal || !errors.Is(err, icebergtable.ErrMisconfigured) {
 			t.Errorf("got %v", err)
 		}
 	}

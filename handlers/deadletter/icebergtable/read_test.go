@@ -78,9 +78,9 @@ func TestReadSaysWhatIsWrong(t *testing.T) {
 		want   error
 	}{
 		{"shop.missing", "", icebergtable.ErrUnknownTable},
-		{"shop.where", "", icebergtable.ErrConfig},
-		{"", "", icebergtable.ErrConfig},
-		{standard, "v2:x:1", icebergtable.ErrConfig},
+		{"shop.where", "", icebergtable.ErrMisconfigured},
+		{"", "", icebergtable.ErrMisconfigured},
+		{standard, "v2:x:1", icebergtable.ErrMisconfigured},
 	} {
 		var got error
 		for _, err := range icebergtable.Read(t.Context(), c, test.table, test.cursor) {

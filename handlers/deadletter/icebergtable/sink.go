@@ -26,8 +26,8 @@ var (
 	ErrUnavailable = lake.ErrUnavailable
 	// ErrUnknownTable means that the catalog has no such table.
 	ErrUnknownTable = lake.ErrUnknownTable
-	// ErrConfig means that the settings, or the table that they name, could hold no letter.
-	ErrConfig = lake.ErrConfig
+	// ErrMisconfigured means that the settings, or the table that they name, could hold no letter.
+	ErrMisconfigured = lake.ErrMisconfigured
 )
 
 // Config describes a dead-letter table. Only Catalog is required.

@@ -313,7 +313,7 @@ func TestUnusableSettingsFailAtStart(t *testing.T) {
 		"choose another":        {Catalog: c, Table: standard, Row: row},
 	} {
 		_, err := icebergtable.New(config).Open(t.Context(), env)
-		if !errors.Is(err, icebergtable.ErrConfig) || handlers.ClassOf(err) != handlers.ClassFatal || !strings.Contains(err.Error(), want) {
+		if !errors.Is(err, icebergtable.ErrMisconfigured) || handlers.ClassOf(err) != handlers.ClassFatal || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want a fatal error with %q", err, want)
 		}
 	}
