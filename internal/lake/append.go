@@ -137,7 +137,7 @@ func (a *appender) commit(ctx context.Context, properties iceberg.Properties) er
 		a.manifests = nil
 		return err
 	}
-	call, cancel := context.WithTimeout(ctx, callTimeout)
+	call, cancel := forCall(ctx)
 	defer cancel()
 	committed, err := txn.Commit(call)
 	if err == nil {

@@ -58,7 +58,7 @@ func (t *Table) Create(ctx context.Context, layout Layout, group string, namespa
 	if err != nil {
 		return Refusal(ErrTableCreation, t.Name, err)
 	}
-	call, cancel := context.WithTimeout(ctx, callTimeout)
+	call, cancel := forCall(ctx)
 	defer cancel()
 	id := t.identifier()
 	if err := t.needNamespace(call, catalog.NamespaceFromIdent(id), namespace); err != nil {
@@ -98,18 +98,22 @@ func (t *Table) needNamespace(ctx context.Context, id table.Identifier, create b
 }
 
 // Full reports whether group has created limit tables in the namespace of t. The count is the
-// catalog's, so it holds across restarts and instances.
-func (t *Table) Full(ctx context.Context, group string, limit int) (bool, error) {
-	call, cancel := context.WithTimeout(ctx, callTimeout)
+// catalog's, so it holds across restarts and instances. A REST catalog that offers no listing gives
+// an empty one, so then the count is made: those that the caller knows it has created.
+func (t *Table) Full(ctx context.Context, group string, limit, made int) (bool, error) {
+	call, cancel := forCall(ctx)
 	defer cancel()
 	var listed []table.Identifier
 	for id, err := range t.Catalog.ListTables(call, catalog.NamespaceFromIdent(t.identifier())) {
-		if errors.Is(err, catalog.ErrNoSuchNamespace) {
+		if errors.Is(err, catalog.ErrNoSuchNamespace) && !fromGateway(err) {
 			return false, nil
 		} else if err != nil {
 			return false, Trouble("listing tables", err)
 		}
 		listed = append(listed, id)
+	}
+	if len(listed) == 0 {
+		return made >= limit, nil
 	}
 	for i := 0; limit > 0 && len(listed)-i >= limit; i++ {
 		other := Table{Catalog: t.Catalog, Name: strings.Join(listed[i], ".")}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net/http"
 	"slices"
 	"strings"
 
@@ -79,8 +80,7 @@ func Trouble(doing string, cause error) error {
 		kind, mark, doing = handlers.ErrUnauthorized, handlers.Fatal, doing+": the server's certificate is not trusted"
 	case denied(cause):
 		kind, mark = handlers.ErrUnauthorized, handlers.Fatal
-	case errors.Is(cause, icebergio.ErrIOSchemeNotFound), errors.Is(cause, catalog.ErrCatalogNotFound),
-		strings.Contains(cause.Error(), "no default path set"): // The catalog has no warehouse.
+	case misconfigured(cause):
 		kind, mark = ErrMisconfigured, handlers.Fatal
 	}
 	summary := fmt.Errorf("%w: %s", kind, doing)
@@ -97,6 +97,16 @@ type coded interface {
 	ErrorCode() string
 }
 
+// misconfigured reports whether waiting is of no use, though nobody was refused.
+func misconfigured(err error) bool {
+	if service, ok := errors.AsType[coded](err); ok {
+		return slices.Contains([]string{"NoSuchBucket", "InvalidBucketName", "PermanentRedirect", "AuthorizationHeaderMalformed"}, service.ErrorCode())
+	}
+	return errors.Is(err, icebergio.ErrIOSchemeNotFound) || errors.Is(err, catalog.ErrCatalogNotFound) ||
+		errors.Is(err, rest.ErrEndpointNotSupported) ||
+		strings.Contains(err.Error(), "no default path set") // The catalog has no warehouse.
+}
+
 func denied(err error) bool {
 	if service, ok := errors.AsType[coded](err); ok {
 		return slices.Contains([]string{
@@ -108,6 +118,9 @@ func denied(err error) bool {
 		return slices.ContainsFunc([]string{"invalid_client", "unauthorized_client", "invalid_grant", "invalid_scope"},
 			func(code string) bool { return strings.Contains(err.Error(), code) })
 	}
+	if status, _ := restReply(err); status == http.StatusUnauthorized || status == http.StatusForbidden {
+		return true // The library has no sentinel for these unless their body is JSON.
+	}
 	return errors.Is(err, rest.ErrUnauthorized) || errors.Is(err, rest.ErrForbidden) || errors.Is(err, fs.ErrPermission)
 }
 
@@ -116,8 +129,11 @@ func safeHint(err error) string {
 	if service, ok := errors.AsType[coded](err); ok {
 		return service.ErrorCode()
 	}
+	if status, own := restReply(err); status != 0 && !own {
+		return fmt.Sprintf("the answer was %d, and not in a catalog's JSON", status)
+	}
 	for _, known := range []error{
-		rest.ErrServiceUnavailable, rest.ErrServerError, rest.ErrCommitStateUnknown, rest.ErrCommitFailed, rest.ErrBadRequest,
+		rest.ErrEndpointNotSupported, rest.ErrServiceUnavailable, rest.ErrServerError, rest.ErrCommitStateUnknown, rest.ErrCommitFailed, rest.ErrBadRequest,
 		rest.ErrUnauthorized, rest.ErrForbidden, rest.ErrOAuthError, rest.ErrRESTError,
 		icebergio.ErrIOSchemeNotFound, catalog.ErrCatalogNotFound, catalog.ErrNoSuchTable, rows.ErrStale,
 	} {
@@ -131,7 +147,7 @@ func safeHint(err error) string {
 // refused reports whether a catalog understood a request and will never grant it.
 // An error that has a class already is not about that request, but about connecting.
 func refused(err error) bool {
-	if handlers.ClassOf(err) != handlers.ClassUnknown {
+	if handlers.ClassOf(err) != handlers.ClassUnknown || fromGateway(err) {
 		return false
 	}
 	return slices.ContainsFunc([]error{

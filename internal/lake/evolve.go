@@ -126,7 +126,7 @@ func (t *Table) change(ctx context.Context, kind error, doing string, plan func(
 			return Refusal(kind, t.Name, err)
 		}
 		tried = t.Current.MetadataLocation()
-		call, cancel := context.WithTimeout(ctx, callTimeout)
+		call, cancel := forCall(ctx)
 		_, _, failed = t.Catalog.CommitTable(call, t.identifier(), append(requirements, table.AssertTableUUID(metadata.TableUUID())), updates)
 		cancel()
 		if failed != nil {

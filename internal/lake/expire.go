@@ -44,7 +44,7 @@ func (t *Table) expire(ctx context.Context) {
 }
 
 func (t *Table) expireNow(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	ctx, cancel := forCall(ctx)
 	defer cancel()
 	files, err := t.Current.FS(ctx)
 	if err != nil {

@@ -89,7 +89,7 @@ type trackedFS struct {
 }
 
 func track(ctx context.Context, t *table.Table) (*trackedFS, error) {
-	fs, err := t.FS(ctx)
+	fs, err := t.FS(durable(ctx))
 	if err != nil {
 		return nil, err
 	}

@@ -12,15 +12,24 @@ import (
 )
 
 // The library's own local files are never synced, so a power cut could take rows whose offsets are
-// committed. Catalogs find their file system only through this registry, so it is replaced here.
+// committed. A catalog writes a table's metadata itself, and finds its file system only through this
+// registry. Calls that are not Spillway's get the library's own, as they did before.
 func init() {
 	for _, scheme := range []string{"file", ""} {
 		icebergio.Unregister(scheme)
-		icebergio.Register(scheme, func(context.Context, *url.URL, map[string]string) (icebergio.IO, error) {
-			return syncedFS{}, nil
+		icebergio.Register(scheme, func(ctx context.Context, _ *url.URL, _ map[string]string) (icebergio.IO, error) {
+			if ctx.Value(durableKey{}) != nil {
+				return syncedFS{}, nil
+			}
+			return icebergio.LocalFS{}, nil
 		})
 	}
 }
+
+type durableKey struct{}
+
+// durable returns a context under which local files are synced.
+func durable(ctx context.Context) context.Context { return context.WithValue(ctx, durableKey{}, true) }
 
 // syncedFS makes a file, and the directories on the way to it, durable when it is closed.
 type syncedFS struct{ icebergio.LocalFS }

@@ -31,8 +31,10 @@ type Catalog interface {
 	ListTables(context.Context, table.Identifier) iter.Seq2[table.Identifier, error]
 }
 
-// callTimeout turns a catalog that never answers into an outage.
-const callTimeout = time.Minute
+// forCall returns the context for any call to a catalog. One that never answers becomes an outage.
+func forCall(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(durable(ctx), time.Minute)
+}
 
 const maxNameLength = 200
 
@@ -86,10 +88,12 @@ func (t *Table) identifier() table.Identifier { return strings.Split(t.Name, "."
 
 // Load reads the table from the catalog. If it is not there, the error matches ErrUnknownTable.
 func (t *Table) Load(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	ctx, cancel := forCall(ctx)
 	defer cancel()
 	loaded, err := t.Catalog.LoadTable(ctx, t.identifier())
 	switch {
+	case fromGateway(err):
+		return Trouble("loading a table", err)
 	case errors.Is(err, catalog.ErrNoSuchTable), errors.Is(err, catalog.ErrNoSuchNamespace):
 		return handlers.BadRecord(fmt.Errorf("%w: %s", ErrUnknownTable, t.Name))
 	case t.Current == nil && refused(err): // This catalog allows no such name.

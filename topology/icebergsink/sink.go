@@ -76,6 +76,9 @@ func newSink[K, V any](node string, config Config, routed bool, route func(conte
 	return &sink[K, V]{settings: checked, route: route, mistakes: lake.Misconfigured(err)}
 }
 
+// Validate reports the mistakes that need no catalog to find.
+func (s *sink[K, V]) Validate() error { return s.mistakes }
+
 func (s *sink[K, V]) Open(ctx context.Context, env topology.SinkEnv) (topology.SinkWriter[K, V], error) {
 	if s.mistakes != nil {
 		return nil, s.mistakes

@@ -140,6 +140,7 @@ func (w *writer) create(ctx context.Context, t *target, layout lake.Layout) erro
 	if err := t.Create(ctx, layout, w.env.Group, t.fixed || namespaceOf(t.Name) == w.Namespace); err != nil {
 		return err
 	}
+	w.made[namespaceOf(t.Name)]++
 	return w.admit(t)
 }
 
@@ -177,7 +178,7 @@ func (w *writer) ensure(ctx context.Context, t *target) (err error) {
 func (w *writer) checkRoom(ctx context.Context, t *target) error {
 	namespace := namespaceOf(t.Name)
 	if time.Since(w.fullAt[namespace]) >= 10*trust {
-		if full, err := t.Full(ctx, w.env.Group, w.MaxTables); err != nil || !full {
+		if full, err := t.Full(ctx, w.env.Group, w.MaxTables, w.made[namespace]); err != nil || !full {
 			return err
 		}
 		w.fullAt[namespace] = time.Now()

@@ -29,6 +29,8 @@ type writer struct {
 	sources map[partition]*source
 	// fullAt is when each namespace was last found to be at MaxTables.
 	fullAt map[string]time.Time
+	// made counts the tables that this writer has created in each namespace.
+	made map[string]int
 	// skipped counts the batch's rows that their tables had already.
 	skipped int
 
@@ -53,7 +55,7 @@ type stagedRow struct {
 func newWriter(s *settings, env topology.SinkEnv) *writer {
 	return &writer{
 		settings: s, env: env, sweepAt: maxRemembered, scratch: make([]byte, 0, 16<<10),
-		targets: map[string]*target{}, sources: map[partition]*source{}, fullAt: map[string]time.Time{},
+		targets: map[string]*target{}, sources: map[partition]*source{}, fullAt: map[string]time.Time{}, made: map[string]int{},
 	}
 }
 

@@ -27,7 +27,7 @@ import (
 )
 
 // Catalog is the part of iceberg-go's catalog.Catalog that Spillway uses. Each of that library's
-// catalogs is one, and so is a [Connection].
+// catalogs is one, and so is a [Connection]. It gains no methods, so a wrapper of your own stays one.
 type Catalog interface {
 	LoadTable(context.Context, table.Identifier) (*table.Table, error)
 	CommitTable(context.Context, table.Identifier, []table.Requirement, []table.Update) (table.Metadata, string, error)

@@ -3,6 +3,9 @@
 //
 // It must never cut or drop a letter, store one id twice in a table, or expire a snapshot of a
 // table that Spillway did not create.
+//
+// Importing it registers iceberg-go's file system for local paths anew, in order to sync the files
+// that Spillway writes. Other callers get the library's own. To use another, register it in main.
 package icebergtable
 
 import (
