@@ -2,11 +2,15 @@ package export
 
 import (
 	"cmp"
+	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"net"
 	"net/url"
 	"os"
+	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -64,7 +68,8 @@ func (env *environment) mistake(format string, args ...any) {
 	env.mistakes = append(env.mistakes, fmt.Sprintf(format, args...))
 }
 
-// readOTLP checks what the exporters would otherwise replace with a default, sending to the wrong place.
+// readOTLP checks what the exporters would drop or replace with a default, and so send to the wrong
+// place, or without credentials.
 func (env *environment) readOTLP() {
 	name, protocol := otlpVariable("PROTOCOL")
 	if env.otlp = cmp.Or(strings.ToLower(protocol), protocolHTTP); env.otlp != protocolHTTP && env.otlp != protocolGRPC {
@@ -77,10 +82,62 @@ func (env *environment) readOTLP() {
 			env.mistake("%s is not a URL such as http://collector:4318", name) // It may hold a password.
 		}
 	}
+	timeout, timeoutValue := otlpVariable("TIMEOUT")
+	if n, err := strconv.Atoi(timeoutValue); timeoutValue != "" && (err != nil || n < 0) {
+		env.mistake("%s is %q; use a number of milliseconds", timeout, timeoutValue)
+	}
 	for _, name := range []string{"OTEL_METRIC_EXPORT_INTERVAL", "OTEL_METRIC_EXPORT_TIMEOUT"} {
 		if n, err := strconv.Atoi(os.Getenv(name)); os.Getenv(name) != "" && (err != nil || n <= 0) {
 			env.mistake("%s is %q; use a number of milliseconds", name, os.Getenv(name))
 		}
+	}
+	env.checkChoice("COMPRESSION", "gzip", "none")
+	env.checkChoice("TEMPORALITY_PREFERENCE", "cumulative", "delta", "lowmemory")
+	env.checkHeaders()
+	env.checkCertificates()
+}
+
+func (env *environment) checkChoice(suffix string, choices ...string) {
+	if name, value := otlpVariable(suffix); value != "" && !slices.Contains(choices, strings.ToLower(value)) {
+		env.mistake("%s is %q; use one of %s", name, value, strings.Join(choices, ", "))
+	}
+}
+
+var headerName = regexp.MustCompile("^[\\w!#$%&'*+.^`|~-]+$")
+
+// checkHeaders quotes no header: most hold a secret.
+func (env *environment) checkHeaders() {
+	name, headers := otlpVariable("HEADERS")
+	for i, header := range strings.Split(headers, ",") {
+		key, value, paired := strings.Cut(header, "=")
+		_, err := url.PathUnescape(value)
+		if strings.TrimSpace(header) != "" && (!paired || err != nil || !headerName.MatchString(strings.TrimSpace(key))) {
+			env.mistake("entry %d of %s is not name=value; use no quotes, and write , and %% in a value as %%2C and %%25", i+1, name)
+		}
+	}
+}
+
+func (env *environment) checkCertificates() {
+	if name, path := otlpVariable("CERTIFICATE"); path != "" {
+		if pem, err := os.ReadFile(path); err != nil {
+			env.mistake("%s: %v", name, err)
+		} else if !x509.NewCertPool().AppendCertsFromPEM(pem) {
+			env.mistake("%s: %s holds no PEM certificate", name, path)
+		}
+	}
+	// The exporters take a certificate and its key only from variables with the same prefix.
+	for _, prefix := range []string{"OTEL_EXPORTER_OTLP_METRICS_CLIENT_", "OTEL_EXPORTER_OTLP_CLIENT_"} {
+		certificate, key := variable(prefix+"CERTIFICATE"), variable(prefix+"KEY")
+		if certificate == "" && key == "" {
+			continue
+		}
+		if certificate == "" || key == "" {
+			env.mistake("%sCERTIFICATE and %[1]sKEY go together", prefix)
+		} else if _, err := tls.LoadX509KeyPair(certificate, key); err != nil {
+			// The error would quote a key that was given in place of its file's name.
+			env.mistake("%sCERTIFICATE and %[1]sKEY must name readable PEM files that match", prefix)
+		}
+		return
 	}
 }
 

@@ -27,9 +27,12 @@ type Config struct {
 	LastScrape time.Duration
 }
 
-// Provider is a meter provider with its exporters. Give it to metrics.Config.
+// meterProvider gives Provider the interface's methods, and no field that callers could set.
+type meterProvider = metric.MeterProvider
+
+// Provider is a [metric.MeterProvider] with its exporters. Give it to metrics.Config.
 type Provider struct {
-	metric.MeterProvider
+	meterProvider
 	sdk        *sdkmetric.MeterProvider
 	scrapes    *scrapes
 	lastScrape time.Duration
@@ -66,7 +69,7 @@ func New(ctx context.Context, config Config) (*Provider, error) {
 		options = append(options, sdkmetric.WithReader(sdkmetric.NewPeriodicReader(exporter)))
 	}
 	p.sdk = sdkmetric.NewMeterProvider(options...)
-	p.MeterProvider = p.sdk
+	p.meterProvider = p.sdk
 	return p, nil
 }
 

@@ -175,6 +175,8 @@ func TestMistakesInTheEnvironmentAreListed(t *testing.T) {
 	mistakes := map[string]string{
 		"OTEL_METRICS_EXPORTER": "otlp, prometheus,console", "OTEL_EXPORTER_OTLP_METRICS_PROTOCOL": "http/json",
 		"OTEL_EXPORTER_OTLP_ENDPOINT": "user:secret@collector:4317", "OTEL_METRIC_EXPORT_INTERVAL": "10s", "OTEL_EXPORTER_PROMETHEUS_PORT": "http",
+		"OTEL_EXPORTER_OTLP_TIMEOUT": "10s", "OTEL_EXPORTER_OTLP_COMPRESSION": "zstd", "OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE": "deltas",
+		"OTEL_EXPORTER_OTLP_HEADERS": "a=b,Authorization: Bearer secret", "OTEL_EXPORTER_OTLP_CERTIFICATE": "missing.pem", "OTEL_EXPORTER_OTLP_CLIENT_KEY": "secret",
 	}
 	for name, value := range mistakes {
 		t.Setenv(name, value)
@@ -184,5 +186,25 @@ func TestMistakesInTheEnvironmentAreListed(t *testing.T) {
 		if err == nil || !strings.Contains(err.Error(), name) || strings.Contains(err.Error(), "secret") {
 			t.Fatalf("for %s, got %v", name, err)
 		}
+	}
+}
+
+func TestCredentialsThatTheExporterWouldDropAreRefused(t *testing.T) {
+	for _, pairs := range [][]string{
+		{"HEADERS", `"token=secret"`},
+		{"METRICS_HEADERS", "token=secret%"},
+		{"CERTIFICATE", "export.go"},
+		{"CLIENT_CERTIFICATE", "export.go", "CLIENT_KEY", "-----BEGIN secret"},
+		{"METRICS_CLIENT_CERTIFICATE", "export.go", "CLIENT_KEY", "export.go"},
+	} {
+		t.Run(pairs[0], func(t *testing.T) {
+			t.Setenv("OTEL_METRICS_EXPORTER", "otlp")
+			for i := 0; i < len(pairs); i += 2 {
+				t.Setenv("OTEL_EXPORTER_OTLP_"+pairs[i], pairs[i+1])
+			}
+			if _, err := export.New(t.Context(), export.Config{}); err == nil || !strings.Contains(err.Error(), pairs[0]) || strings.Contains(err.Error(), "secret") {
+				t.Errorf("got %v", err)
+			}
+		})
 	}
 }
