@@ -7,6 +7,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"net"
 	"slices"
 	"strings"
 	"time"
@@ -107,7 +108,9 @@ func (c *Client) Partitions(ctx context.Context, topic string) (int32, error) {
 	switch {
 	case err != nil:
 		return 0, err
-	case len(topics) == 0 || topics[0].ErrorCode == kerr.UnknownTopicOrPartition.Code:
+	case len(topics) == 0: // A topic that is missing has an entry, with its code.
+		return 0, handlers.Outage(fmt.Errorf("the broker said nothing about the topic %s", topic))
+	case topics[0].ErrorCode == kerr.UnknownTopicOrPartition.Code:
 		return 0, handlers.BadRecord(fmt.Errorf("the topic %s does not exist", topic))
 	case topics[0].ErrorCode != 0:
 		return 0, classify(fmt.Errorf("topic %s: %w", topic, kerr.ErrorForCode(topics[0].ErrorCode)))
@@ -117,20 +120,39 @@ func (c *Client) Partitions(ctx context.Context, topic string) (int32, error) {
 	return int32(len(topics[0].Partitions)), nil
 }
 
+// No record is to blame for these codes, though franz-go calls none of them retriable.
+var (
+	forbidden = []*kerr.Error{
+		kerr.TopicAuthorizationFailed, kerr.GroupAuthorizationFailed, kerr.ClusterAuthorizationFailed, kerr.UnsupportedSaslMechanism,
+		kerr.IllegalSaslState, kerr.TransactionalIDAuthorizationFailed, kerr.SecurityDisabled, kerr.SaslAuthenticationFailed,
+		kerr.DelegationTokenAuthorizationFailed, kerr.UnsupportedVersion,
+	}
+	sendAgain = []*kerr.Error{
+		kerr.OutOfOrderSequenceNumber, kerr.InvalidProducerEpoch, kerr.InvalidProducerIDMapping, kerr.UnknownProducerID, kerr.ProducerFenced,
+		kerr.RebootstrapRequired,
+	}
+)
+
 func classify(err error) error {
 	code, isKafka := errors.AsType[*kerr.Error](err)
-	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
 	switch {
 	case err == nil:
 		return nil
-	case untrusted, isKafka && slices.Contains([]int16{29, 30, 31, 33, 34, 53, 54, 58, 65}, code.Code):
+	case refusedHandshake(err), slices.Contains(forbidden, code):
 		return handlers.Fatal(err)
-	case !isKafka, slices.Contains([]int16{45, 47, 49, 59, 90}, code.Code): // Sequences and epochs: send again.
+	case !isKafka, slices.Contains(sendAgain, code):
 		return handlers.Outage(err)
 	case code == kerr.UnknownTopicOrPartition, code == kerr.CorruptMessage, !code.Retriable:
 		return handlers.BadRecord(err)
 	}
 	return handlers.Outage(err)
+}
+
+// refusedHandshake reports whether either side of a TLS connection refused the other's certificate.
+func refusedHandshake(err error) bool {
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	alert, ok := errors.AsType[*net.OpError](err) // crypto/tls gives a peer's alert no type of its own.
+	return untrusted || ok && alert.Op == "remote error" && strings.Contains(alert.Err.Error(), "certificate")
 }
 
 // Result is what became of one record: its offset, or an error. After an outage it may have been written.
@@ -163,63 +185,10 @@ func (c *Client) Produce(ctx context.Context, records []record.Record) []Result 
 		a := <-answers
 		if results[a.index] = a.Result; errors.Is(a.Err, kerr.UnknownTopicID) {
 			c.client.PurgeTopicsFromProducing(records[a.index].Topic) // It was created anew.
+		} else if handlers.ClassOf(a.Err) == handlers.ClassOutage {
+			// franz-go refuses a partition that was added since its last look, and does not look again for that.
+			c.client.ForceMetadataRefresh()
 		}
 	}
 	return results
-}
-
-// Fetch returns the record at a place, if it is still there.
-func (c Config) Fetch(ctx context.Context, at record.Origin) (record.Record, error) {
-	gone := handlers.BadRecord(fmt.Errorf("the record at %s is gone from its topic", at))
-	start := map[string]map[int32]kgo.Offset{at.Topic: {at.Partition: kgo.NewOffset().At(at.Offset)}}
-	client, err := c.client(kgo.ConsumePartitions(start), kgo.ConsumeResetOffset(kgo.NoResetOffset()), kgo.KeepControlRecords(),
-		kgo.FetchMaxPartitionBytes(64<<10))
-	if err != nil {
-		return record.Record{}, err
-	}
-	defer client.Close()
-	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
-	defer cancel()
-	if exists, err := (&Client{client}).reaches(ctx, at); err != nil {
-		return record.Record{}, err
-	} else if !exists {
-		return record.Record{}, gone
-	}
-	for {
-		fetches := client.PollRecords(ctx, 1)
-		if err := fetches.Err(); errors.Is(err, kerr.OffsetOutOfRange) {
-			return record.Record{}, gone
-		} else if err != nil {
-			return record.Record{}, classify(fmt.Errorf("fetch %s: %w", at, err))
-		}
-		if fetches.NumRecords() == 0 {
-			continue
-		}
-		r := fetches.Records()[0]
-		if r.Offset != at.Offset || r.Attrs.IsControl() { // Compaction has taken it.
-			return record.Record{}, gone
-		}
-		headers := make([]record.Header, len(r.Headers))
-		for i, h := range r.Headers {
-			headers[i] = record.Header(h)
-		}
-		return record.Record{Key: r.Key, Value: r.Value, Headers: record.NewHeaders(headers...), Timestamp: r.Timestamp}, nil
-	}
-}
-
-// reaches reports whether the partition exists, and ends after the offset.
-func (c *Client) reaches(ctx context.Context, at record.Origin) (bool, error) {
-	if count, err := c.Partitions(ctx, at.Topic); err != nil || at.Partition >= count {
-		return false, err
-	}
-	partition := kmsg.NewListOffsetsRequestTopicPartition()
-	partition.Partition, partition.Timestamp = at.Partition, -1
-	request := kmsg.NewPtrListOffsetsRequest()
-	request.Topics = []kmsg.ListOffsetsRequestTopic{{Topic: at.Topic, Partitions: []kmsg.ListOffsetsRequestTopicPartition{partition}}}
-	response, err := request.RequestWith(ctx, c.client)
-	if err != nil || len(response.Topics) == 0 || len(response.Topics[0].Partitions) == 0 {
-		return false, classify(errors.Join(fmt.Errorf("find the end of %s", at.Topic), err))
-	}
-	end := response.Topics[0].Partitions[0]
-	return at.Offset < end.Offset, classify(kerr.ErrorForCode(end.ErrorCode))
 }
