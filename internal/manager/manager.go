@@ -38,6 +38,8 @@ type Options struct {
 	Logger *slog.Logger
 	// Tick scales every wait between looks for work. Zero means 1 s.
 	Tick time.Duration
+	// Meters is a provider that the process has already, which its owner shuts down. Nil means a new one.
+	Meters *export.Provider
 }
 
 // Manager is a manager that is listening, but not yet at work.
@@ -112,17 +114,11 @@ func (m *Manager) open(ctx context.Context, options Options) (err error) {
 		return fmt.Errorf("store the file's filters and rules: %w", err)
 	}
 
-	if m.meters, err = export.New(ctx, export.Config{ServiceName: "spillway-manager"}); err != nil {
-		return err
-	}
-	m.closers = append(m.closers, func() error {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
-		defer cancel()
-		if err := m.meters.Shutdown(ctx); err != nil {
-			m.logger.Warn("the last metrics were not sent", "error", err)
+	if m.meters = options.Meters; m.meters == nil {
+		if err := m.openMeters(ctx); err != nil {
+			return err
 		}
-		return nil
-	})
+	}
 	decoder, release, err := newDecoder(c.Registry)
 	if err != nil {
 		return err
@@ -142,6 +138,21 @@ func (m *Manager) open(ctx context.Context, options Options) (err error) {
 		Meter: m.meters.Meter("github.com/spillway-streams/spillway/internal/manager/triage"),
 	})
 	return err
+}
+
+func (m *Manager) openMeters(ctx context.Context) (err error) {
+	if m.meters, err = export.New(ctx, export.Config{ServiceName: "spillway-manager"}); err != nil {
+		return err
+	}
+	m.closers = append(m.closers, func() error {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
+		defer cancel()
+		if err := m.meters.Shutdown(ctx); err != nil {
+			m.logger.Warn("the last metrics were not sent", "error", err)
+		}
+		return nil
+	})
+	return nil
 }
 
 func (m *Manager) close() error {

@@ -54,6 +54,18 @@ func (d *Demo) Run(ctx context.Context, env *cli.Env) error {
 		return fmt.Errorf("%w; choose another --port", err)
 	}
 	defer func() { _ = listener.Close() }() // Serving may have closed it.
+	// The app and the manager share a provider: two could not both listen for Prometheus.
+	meters, err := export.New(ctx, export.Config{ServiceName: appID})
+	if err != nil {
+		return err
+	}
+	defer func() {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
+		defer cancel()
+		if err := meters.Shutdown(ctx); err != nil {
+			_, _ = fmt.Fprintln(env.Err, "The last metrics were not sent:", err) // Nothing else can be done.
+		}
+	}()
 	data, err := os.MkdirTemp("", "spillway-demo-")
 	if err != nil {
 		return err
@@ -66,7 +78,7 @@ func (d *Demo) Run(ctx context.Context, env *cli.Env) error {
 
 	c := new(crew)
 	c.ctx, c.stop = context.WithCancel(ctx)
-	if err = d.start(c, s, listener, data, env); err == nil {
+	if err = d.start(c, s, listener, data, meters, env); err == nil {
 		<-c.ctx.Done()
 	}
 	s.setOutage(false) // Or the stop would wait for it.
@@ -75,25 +87,18 @@ func (d *Demo) Run(ctx context.Context, env *cli.Env) error {
 	return errors.Join(err, errors.Join(c.errs...), os.RemoveAll(data))
 }
 
-func (d *Demo) start(c *crew, s *shop, listener net.Listener, data string, env *cli.Env) error {
+func (d *Demo) start(c *crew, s *shop, listener net.Listener, data string, meters *export.Provider, env *cli.Env) error {
 	// The pages show the rest, and the addresses should stay on the screen.
 	logger := slog.New(slog.NewTextHandler(env.Err, &slog.HandlerOptions{Level: slog.LevelError}))
-	meters, err := export.New(c.ctx, export.Config{ServiceName: appID})
+	app, err := s.newApp(logger, meters)
 	if err != nil {
 		return err
 	}
-	app, err := s.newApp(logger, meters)
-	if err != nil {
-		return errors.Join(err, meters.Shutdown(c.ctx))
-	}
 	c.run(func(ctx context.Context) error {
-		err := app.Run(ctx)
-		if ctx.Err() != nil {
-			err = nil // A visitor may leave a stream failed, and the records go with the broker.
+		if err := app.Run(ctx); ctx.Err() == nil {
+			return err
 		}
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
-		defer cancel()
-		return errors.Join(err, meters.Shutdown(ctx))
+		return nil // A visitor may leave a stream failed, and the records go with the broker.
 	})
 	c.run(s.trade)
 	if err := awaitRunning(c.ctx, app); err != nil {
@@ -101,7 +106,7 @@ func (d *Demo) start(c *crew, s *shop, listener net.Listener, data string, env *
 	}
 
 	// The app has created its dead-letter topics by now.
-	letters, err := manager.Open(c.ctx, d.managerConfig(s, data), manager.Options{Logger: logger})
+	letters, err := manager.Open(c.ctx, d.managerConfig(s, data), manager.Options{Logger: logger, Meters: meters})
 	if err != nil {
 		return fmt.Errorf("starting the dead-letter manager: %w", err)
 	}

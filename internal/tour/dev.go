@@ -1,5 +1,6 @@
 // Package tour is the commands "spillway dev" and "spillway demo", which run on the embedded broker
-// and registry. They listen only on loopback, connect to nothing else, and keep nothing when they stop.
+// and registry. They keep nothing when they stop. Unless OTEL_* variables ask for an exporter, they
+// listen only on loopback and connect to nothing else.
 package tour
 
 import (

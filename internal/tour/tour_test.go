@@ -164,3 +164,20 @@ func TestTheDemoAnswersOnlyItsOwnPagesAndStopsCleanlyInTrouble(t *testing.T) {
 		t.Errorf("%v was left behind (%v)", left, err)
 	}
 }
+
+func TestTheDemoServesPrometheusWhereTheEnvironmentSays(t *testing.T) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	must(t, err)
+	must(t, listener.Close())
+	t.Setenv("OTEL_METRICS_EXPORTER", "prometheus")
+	t.Setenv("OTEL_EXPORTER_PROMETHEUS_HOST", "127.0.0.1")
+	t.Setenv("OTEL_EXPORTER_PROMETHEUS_PORT", strconv.Itoa(listener.Addr().(*net.TCPAddr).Port))
+	_, interrupt := start(t, "demo")
+	kafkatest.Eventually(t, "one scrape has the shop and the manager", func() bool {
+		_, body := ask(t, http.MethodGet, "http://"+listener.Addr().String()+"/metrics", nil)
+		return strings.Contains(body, `spillway_app="shop"`) && strings.Contains(body, `spillway_app="spillway-manager-`)
+	})
+	if exit := interrupt(); exit != 0 {
+		t.Errorf("it exited with %d", exit)
+	}
+}
