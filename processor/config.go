@@ -47,7 +47,8 @@ type Config struct {
 
 	// StopOnFailure stops the whole app when any stream fails.
 	StopOnFailure bool
-	// CommitInterval is how often offsets are committed. Zero means 1 s.
+	// CommitInterval is how often offsets are committed. Zero means 1 s, and 100 ms for a stream
+	// under ExactlyOnce, whose outputs cannot be read any sooner.
 	CommitInterval time.Duration
 	// ShutdownTimeout is the longest that Run takes to return, metrics flush included. Zero means 25 s.
 	ShutdownTimeout time.Duration

@@ -74,7 +74,7 @@ func warm(entries []*entry) {
 }
 
 func (j *attempts) runEntry(a *graph.Attempt, e *entry) (done, goOn bool) {
-	if j.blocked != nil && e.source.Key != nil && j.blocked[string(e.source.Key)] {
+	if e.deferred || (j.blocked != nil && e.source.Key != nil && j.blocked[string(e.source.Key)]) {
 		e.deferred = j.makeRoom(e)
 		return e.deferred, e.deferred
 	}

@@ -19,22 +19,36 @@ type Checkpoint struct {
 	versions map[*entry]int32
 }
 
+// Outdated reports whether one of its partitions has been dropped since it was made.
+func (cp *Checkpoint) Outdated() bool {
+	return slices.ContainsFunc(cp.tasks, func(t *task) bool { return t.gone })
+}
+
 // Checkpoint returns the progress that is not known to be committed, or nil if there is none.
 // With all, it repeats every offset, which keeps the broker from expiring it.
 //
 // Checkpoints must be committed in the order in which they were made. One that fails is dropped.
+// Under ExactlyOnce they come as Effects.Commit instead, and this only passes all on to the next.
 func (c *Core) Checkpoint(all bool) *Checkpoint {
+	if c.txn != nil {
+		c.txn.renew = c.txn.renew || all
+		return nil
+	}
+	return c.checkpoint(all)
+}
+
+func (c *Core) checkpoint(all bool) *Checkpoint {
 	cp := &Checkpoint{Commit: port.Commit{Offsets: map[port.Partition]int64{}}, versions: map[*entry]int32{}}
 	for _, t := range c.tasks {
 		offset, before := t.safe(), len(cp.Parked)
 		if offset < 0 {
 			continue
 		}
-		if len(t.lot.changed)+len(t.lot.obsolete) > 0 {
+		if len(t.lot.changed)+len(t.lot.obsolete)+len(t.offside) > 0 {
 			offset = c.addParked(cp, t, offset)
 		}
 		// Even an unchanged offset goes with envelopes: it is what fences a member that has lost the partition.
-		if all || offset != t.committed || len(cp.Parked) > before {
+		if all || offset != t.committed || len(cp.Parked) > before || t.entered > 0 {
 			cp.Offsets[t.partition] = offset
 			cp.tasks = append(cp.tasks, t)
 		}
@@ -54,10 +68,16 @@ func (c *Core) addParked(cp *Checkpoint, t *task, offset int64) int64 {
 	for _, key := range t.lot.obsolete {
 		add(key, nil)
 	}
-	t.lot.changed = slices.DeleteFunc(t.lot.changed, func(e *entry) bool { return e.parked.retired && !e.parked.stored })
+	for _, e := range t.offside {
+		if e.entered && e.parked != nil && e.parked.stored {
+			add(envelope.Key(e.parked.topicID, e.offset), nil)
+		}
+	}
+	t.lot.forgetUnstored()
 	var fresh, outdated []*entry
 	for _, e := range t.lot.changed {
 		switch {
+		case e.entered:
 		case e.parked.retired:
 			// All of them, or a key's newer record could go while its older one stays.
 			add(envelope.Key(e.parked.topicID, e.offset), nil)
@@ -79,7 +99,8 @@ func (c *Core) addParked(cp *Checkpoint, t *task, offset int64) int64 {
 	}
 	slices.SortFunc(fresh, func(a, b *entry) int { return cmp.Compare(a.offset, b.offset) })
 	for _, e := range fresh {
-		if room <= 0 && e.offset >= t.offered {
+		// A transaction's offset cannot go back, since the outputs below it are in it.
+		if room <= 0 && e.offset >= t.offered && c.txn == nil {
 			offset, cp.More = e.offset, true
 			break
 		}
@@ -120,5 +141,9 @@ func (c *Core) Committed(cp *Checkpoint) {
 			return written
 		})
 		t.lot.changed = append(t.lot.changed, again...)
+	}
+	if c.txn != nil {
+		c.now = c.cfg.Now()
+		c.concludeTransaction()
 	}
 }

@@ -31,7 +31,9 @@ func (c *Core) Resume() {
 	for q := range c.queues() {
 		q.due = time.Time{}
 	}
-	c.letters.due = time.Time{}
+	if c.letters.due = (time.Time{}); c.txn != nil {
+		c.hurrySuspects()
+	}
 }
 
 // Unhalt has each halted partition try its record again, and reports whether there was any.

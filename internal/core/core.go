@@ -11,6 +11,7 @@ package core
 import (
 	"context"
 	"errors"
+	"math"
 	"math/rand/v2"
 	"time"
 
@@ -31,7 +32,11 @@ type Config struct {
 	// HaltPartition makes a Fail decision stop only the record's partition.
 	HaltPartition bool
 	// ExactlyOnce writes outputs and Kafka letters in transactions, with the offsets.
-	ExactlyOnce bool
+	// One is open for CommitInterval, and at most for TransactionTimeout. LookUp, which is called
+	// from Jobs, finds the topics of letters.
+	ExactlyOnce                        bool
+	CommitInterval, TransactionTimeout time.Duration
+	LookUp                             func(ctx context.Context, topic string) port.Topic
 	// Concurrency, if above 1, is how many records may be attempted at once.
 	Concurrency int
 	// Hash, modulo the number of partitions, is the partition of a key. Nil means partitioner.Hash.
@@ -72,6 +77,10 @@ type Effects struct {
 	Abort bool
 	// Windows are each sent, and answered with Sent.
 	Windows []*Window
+	// Rollback says to abort any transaction that is open, and is answered with RolledBack.
+	Rollback bool
+	// Commit ends the transaction, and is answered with Committed or CommitFailed.
+	Commit *Checkpoint
 	// Lookups are topics to ask the cluster about, each answered with Resolved.
 	Lookups []string
 	// Resume and then Pause are applied to fetching.
@@ -119,6 +128,8 @@ type Core struct {
 	sinks   []*sinkLane
 	letters postbox
 	rulings []*ruling
+	// txn is nil but under ExactlyOnce.
+	txn *transaction
 	// unswept is set when some queue may hold outputs that are no longer wanted.
 	unswept bool
 	tidyAt  time.Time
@@ -149,6 +160,11 @@ func New(ctx context.Context, cfg Config) *Core {
 	}
 	if cfg.Hash == nil {
 		c.cfg.Hash = partitioner.Hash
+	}
+	if cfg.ExactlyOnce {
+		c.txn = &transaction{limit: math.MaxInt32 / 2, letterLanes: map[port.Partition]*lane{}}
+		c.letters.stager = &stager{lookUp: cfg.LookUp}
+		c.cfg.Env.Producer = c.letters.stager
 	}
 	c.life, c.end = context.WithCancel(context.WithoutCancel(ctx))
 	c.judge, c.nodes = newJudge(ctx, &c.cfg), cfg.Graph.Nodes("")
@@ -191,6 +207,9 @@ func (c *Core) Step() Effects {
 	c.giveUpWaits()
 	c.sweepAll()
 	c.stepDestinations()
+	if c.txn != nil {
+		c.stepTransaction()
+	}
 	c.stepLanes()
 	c.stepLetters()
 	for _, s := range c.sinks {

@@ -54,20 +54,26 @@ func (c *Core) destinationOf(o *output) *destination {
 }
 
 func (c *Core) place(d *destination, o *output) {
-	if !d.ready {
+	switch {
+	case !d.ready:
 		d.unplaced.outputs = append(d.unplaced.outputs, o)
 		c.refresh(d)
-		return
+	case c.txn != nil:
+		c.confirm(o) // It gets its lane when its entry enters.
+	default:
+		c.push(d.laneFor(o), o)
 	}
+}
+
+func (d *destination) laneFor(o *output) *lane {
 	count := int32(len(d.lanes))
 	if o.Record.Key != nil {
-		c.push(d.lanes[o.hash%uint32(count)], o)
-		return
+		return d.lanes[o.hash%uint32(count)]
 	}
 	if d.stickyCount += o.bytes + 1; d.stickyCount > stickyBytes {
 		d.sticky, d.stickyCount = (d.sticky+1)%count, 0
 	}
-	c.push(d.lanes[d.sticky], o)
+	return d.lanes[d.sticky]
 }
 
 // refresh has the destination looked up.
@@ -102,7 +108,7 @@ func (c *Core) stepDestinations() {
 func (c *Core) stepDestination(d *destination) {
 	q := &d.unplaced
 	if !d.ready {
-		if q.busy > 0 || slices.ContainsFunc(d.lanes, func(l *lane) bool { return l.busy > 0 }) {
+		if q.busy > 0 || slices.ContainsFunc(d.lanes, func(l *lane) bool { return l.busy > 0 || (l.fixed && len(l.outputs) > 0) }) {
 			return
 		}
 		d.gather()
@@ -168,10 +174,8 @@ func (c *Core) openLanes(d *destination, count int32) {
 	d.ready, d.missingSince, d.sticky = true, time.Time{}, c.rand.Int32N(count)
 	d.lanes = make([]*lane, count)
 	for i := range d.lanes {
-		l := &lane{destination: d, limit: maxWindowRecords, maxBytes: MaxWindowBytes}
-		l.window = Window{To: port.Partition{Topic: d.topic, Number: int32(i)}, lane: l}
-		l.unsure = d.unplaced.unsure
-		d.lanes[i] = l
+		d.lanes[i] = c.newLane(d, port.Partition{Topic: d.topic, Number: int32(i)})
+		d.lanes[i].unsure = d.unplaced.unsure
 	}
 	waiting := d.unplaced.outputs
 	d.unplaced = queue{}

@@ -40,7 +40,7 @@ func (c *Core) giveUpWaits() {
 	}
 	impatient := func(e *entry, due time.Time) bool { return e.task.draining && due.After(e.task.patience) }
 	for q := range c.queues() {
-		if q.busy > 0 || len(q.outputs) == 0 || q.heldBy() == nil {
+		if q.busy > 0 || q.fixed || len(q.outputs) == 0 || q.heldBy() == nil {
 			continue
 		}
 		for _, o := range q.outputs {
@@ -69,6 +69,9 @@ func (c *Core) Unconfirmed() int {
 			if count += t.working; t.job != nil {
 				count++
 			}
+			if c.txn != nil && c.owes(t) {
+				count += max(t.entered, 1)
+			}
 		}
 	}
 	return count
@@ -96,7 +99,9 @@ func (c *Core) Drop(partitions []port.Partition) {
 }
 
 func (c *Core) drop(t *task) {
-	t.gone = true
+	if t.gone = true; t.entered > 0 && c.txn.sending() {
+		c.txn.phase = broken
+	}
 	delete(c.byName, t.partition)
 	for e := range t.entries() {
 		c.count(e.cell).Returned++

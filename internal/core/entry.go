@@ -33,14 +33,20 @@ type entry struct {
 	open int32
 	// released is set once an attempt has settled the record's fate. It is never attempted again.
 	released bool
+	// entered is set while it is in the transaction, and done once that has committed.
+	entered, done bool
 	// slab and slot are its place in the arena. A parked entry has none.
 	slot uint8
 	// While a job has the entry, the fields from here to verdict are the job's.
 	outcome  tally.Outcome
-	deferred bool // An earlier record of its key was parked in the same job.
+	deferred bool // An earlier record of its key is parked, and the job is to park this one in its turn.
 	outputs  []output
 	trace    *traced
 	verdict  *verdict
+
+	// held is its charge until the transaction commits, and letter its staged letter.
+	held   int
+	letter *posted
 
 	slab    *slab
 	parked  *parked
@@ -72,6 +78,8 @@ type output struct {
 	discarded bool
 	// aside is set while it is in no queue because its task has stopped at or before its entry.
 	aside bool
+	// suspect is set once it has made a transaction abort.
+	suspect bool
 }
 
 // trouble is the history of an entry or an output that has failed.
@@ -120,14 +128,19 @@ func (e *entry) topicID() string {
 }
 
 // confirm notes that an output, which is in no queue any more, needs no more work.
+// For one that a transaction is to write, that means only that its topic is known.
 func (c *Core) confirm(o *output) {
 	e := o.entry
 	e.task.working--
 	e.task.outBytes -= o.charge
+	if c.txn != nil && o.Node.Sink == nil {
+		c.settle(e)
+		return
+	}
 	if o.span != nil {
 		o.span.End()
 	}
-	if e.open > 1 || e.parked != nil {
+	if e.open > 1 || e.parked != nil || c.txn != nil {
 		*o = output{} // It may point into a fetch buffer, and the entry is to stay.
 	}
 	c.settle(e)
@@ -135,7 +148,7 @@ func (c *Core) confirm(o *output) {
 
 // settle notes that one thing fewer stands between the entry and its outcome.
 func (c *Core) settle(e *entry) {
-	if e.open--; e.open == 0 && !e.task.gone {
+	if e.open--; e.open == 0 && !e.task.gone && c.txn == nil {
 		c.conclude(e)
 	}
 }

@@ -45,7 +45,8 @@ func (c *Core) hasRoom() bool {
 			moving += t.bytes()
 		}
 	}
-	return moving < (c.cfg.BufferBytes-still)/4
+	left := c.cfg.BufferBytes - still
+	return moving < left/4 && (c.txn == nil || moving+c.txn.bytes < left)
 }
 
 // stepFlow decides whether to fetch, and which partitions.

@@ -46,6 +46,12 @@ type lane struct {
 	cappedUntil       time.Time
 }
 
+func (c *Core) newLane(d *destination, to port.Partition) *lane {
+	l := &lane{destination: d, limit: maxWindowRecords, maxBytes: MaxWindowBytes}
+	l.window, l.fixed = Window{To: to, lane: l}, c.txn != nil
+	return l
+}
+
 func (c *Core) push(l *lane, o *output) {
 	if l.outputs = append(l.outputs, o); o.span != nil {
 		tracing.Placed(o.span, l.window.To.Number)
@@ -62,21 +68,25 @@ func (c *Core) stepLanes() {
 		return !l.listed
 	})
 	for _, l := range c.lanes {
-		if l.inFlight {
+		switch {
+		case l.inFlight && l.destination != nil:
 			c.watch(&l.queue, l.sentAt, func(err error) *handlers.Failure { return c.describeOutput(l.outputs[0], err) })
-		} else if l.busy == 0 && l.destination.ready && c.reached(l.dueAt()) {
-			c.send(l)
+		case l.busy > 0:
+		case c.txn == nil && l.destination.ready && c.reached(l.dueAt()):
+			c.send(l, l.limit)
+		case c.txn != nil && c.txn.sending():
+			c.send(l, min(l.limit, c.txn.limit))
 		}
 	}
 }
 
-func (c *Core) send(l *lane) {
+func (c *Core) send(l *lane, limit int) {
 	if c.now.After(l.cappedUntil) {
 		l.maxBytes = MaxWindowBytes
 	}
 	w := &l.window
 	w.Records, w.bytes = w.Records[:0], 0
-	for _, o := range l.outputs[:min(l.limit, len(l.outputs))] {
+	for _, o := range l.outputs[:min(limit, len(l.outputs))] {
 		const framing = 24
 		if len(w.Records) > 0 && (w.bytes+o.bytes+framing > l.maxBytes || c.now.Before(o.trouble.dueAt())) {
 			break
@@ -96,13 +106,21 @@ func (c *Core) Sent(w *Window, acknowledged int, err error) {
 	l, size := w.lane, len(w.Records)
 	clear(w.Records)
 	l.busy, l.inFlight = 0, false
-	l.shift(acknowledged, c.confirm)
+	if c.txn == nil {
+		l.shift(acknowledged, c.confirm)
+	} else {
+		l.shift(acknowledged, func(*output) {})
+	}
 	if err == nil {
 		l.passed(size, w.bytes, c.now)
 		return
 	}
 	if acknowledged > 0 {
 		l.recovered()
+	}
+	if c.txn != nil {
+		c.failedInTransaction(l, size-acknowledged, size == 1, err)
+		return
 	}
 	first := l.outputs[0]
 	if c.sweep(&l.queue); len(l.outputs) == 0 || l.outputs[0] != first {
@@ -119,9 +137,13 @@ func (c *Core) Sent(w *Window, acknowledged int, err error) {
 		l.suspects, l.limit, l.tooLarge = 0, 1, false
 		c.blame(&l.queue, 1, f)
 	default:
-		l.suspects, l.tooLarge, l.largest = size-acknowledged, errors.Is(err, handlers.ErrTooLarge), 0
-		l.limit = max(l.suspects/2, 1)
+		l.halve(size-acknowledged, errors.Is(err, handlers.ErrTooLarge))
 	}
+}
+
+// halve narrows the search to the first outputs, which were refused together.
+func (l *lane) halve(suspects int, tooLarge bool) {
+	l.suspects, l.limit, l.tooLarge, l.largest = suspects, max(suspects/2, 1), tooLarge, 0
 }
 
 // passed adjusts the size of windows after one was acknowledged whole.

@@ -18,7 +18,9 @@ import (
 // postbox holds a stream's letters until its sink has stored them. It writes one batch at a time.
 type postbox struct {
 	writer outlet[handlers.Writer]
-	// waiting is in order of serial. The first busy of them are being written, since sentAt.
+	// stager is nil but under ExactlyOnce.
+	stager *stager
+	// The first busy of those waiting are being written, since sentAt.
 	waiting []*posted
 	busy    int
 	sentAt  time.Time
@@ -37,6 +39,12 @@ type posted struct {
 	// failure is what the letter is about. With thenFail, it stops the stream once the letter is stored.
 	failure  *handlers.Failure
 	thenFail bool
+
+	// writes are its staged records, and numbers says which of the sink's they were. See draft.
+	writes   []output
+	numbers  []int
+	refusals map[int]error
+	suspect  bool
 }
 
 func (b *postbox) open(ctx context.Context, cfg *Config) error {
@@ -48,9 +56,14 @@ func (b *postbox) open(ctx context.Context, cfg *Config) error {
 	return b.writer.use(ctx, nil)
 }
 
-// storedThrough reports whether no letter up to serial is still waiting.
-func (b *postbox) storedThrough(serial uint64) bool {
-	return len(b.waiting) == 0 || b.waiting[0].serial > serial
+// storedThrough reports whether no letter up to serial is still waiting, for its sink or for a transaction.
+func (c *Core) storedThrough(serial uint64) bool {
+	for _, t := range c.tasks {
+		if slices.ContainsFunc(t.offside, func(e *entry) bool { return e.standsIn() && e.wanted() && e.letter.serial <= serial }) {
+			return false
+		}
+	}
+	return !slices.ContainsFunc(c.letters.waiting, func(p *posted) bool { return p.serial <= serial })
 }
 
 // newLetter takes the record from the entry, since user code has had the one in f.
@@ -95,8 +108,10 @@ func (c *Core) postThenFail(e *entry, v *verdict) {
 }
 
 func (c *Core) addLetter(p *posted) {
-	c.letters.serial++
-	p.serial, p.charge = c.letters.serial, letterSize(p.letter)+footprint(&p.failure.Record)
+	if p.serial == 0 {
+		c.letters.serial++
+		p.serial, p.charge = c.letters.serial, letterSize(p.letter)+footprint(&p.failure.Record)
+	}
 	p.entry.task.outBytes += p.charge
 	p.entry.task.working++
 	c.letters.waiting = append(c.letters.waiting, p)
@@ -131,10 +146,12 @@ func (c *Core) stepLetters() {
 	if b.busy > 0 || len(b.waiting) == 0 || !c.reached(b.due) {
 		return
 	}
-	d := &delivery{ctx: c.life, writer: &b.writer, err: errExited}
+	d := &delivery{ctx: c.life, writer: &b.writer, stager: b.stager, err: errExited}
 	for bytes := 0; b.busy < min(len(b.waiting), maxLetters) && bytes < maxBytes; b.busy++ {
 		d.letters = append(d.letters, *b.waiting[b.busy].letter)
-		bytes += b.waiting[b.busy].charge
+		if bytes += b.waiting[b.busy].charge; b.stager != nil {
+			d.drafts = append(d.drafts, draft{refusals: b.waiting[b.busy].refusals})
+		}
 	}
 	b.sentAt = c.now
 	c.wake(c.now.Add(stallAfter))
@@ -147,10 +164,18 @@ type delivery struct {
 	writer  *outlet[handlers.Writer]
 	letters []handlers.Letter
 	err     error
+	// Under ExactlyOnce, each letter has a draft.
+	stager *stager
+	drafts []draft
 }
 
 func (d *delivery) run() {
-	d.err = d.writer.use(d.ctx, func(w handlers.Writer) error { return w.Write(d.ctx, d.letters) })
+	d.err = d.writer.use(d.ctx, func(w handlers.Writer) error {
+		if d.stager == nil {
+			return w.Write(d.ctx, d.letters)
+		}
+		return d.stager.write(d.letters, d.drafts, func(some []handlers.Letter) error { return w.Write(d.ctx, some) })
+	})
 }
 
 func (d *delivery) finish(c *Core) {
@@ -162,16 +187,17 @@ func (d *delivery) finish(c *Core) {
 		case place >= len(each):
 			return false
 		case p.entry.task.gone:
-		case each[place] == nil && p.thenFail:
-			c.failAt(p.entry, p.failure)
+		case each[place] == nil && d.stager != nil && len(d.drafts[place].records) > 0:
+			c.stage(p, &d.drafts[place])
 		case each[place] == nil:
-			c.settle(p.entry)
+			c.letterStored(p)
 		default:
 			f := c.describeLetter(p, each[place])
 			if f.Class == handlers.ClassOutage {
 				if down == nil {
 					down = f
 				}
+				p.refusals = nil // The broker is to be asked again.
 				return false
 			}
 			c.report(nil, &verdict{failure: f, decision: handlers.Fail()})
@@ -189,6 +215,14 @@ func (d *delivery) finish(c *Core) {
 	v := c.judge.wait(down, b.outage.delay())
 	b.cause, b.due = down, c.now.Add(v.decision.Delay())
 	c.report(nil, v)
+}
+
+func (c *Core) letterStored(p *posted) {
+	if p.thenFail {
+		c.failAt(p.entry, p.failure)
+	} else {
+		c.settle(p.entry)
+	}
 }
 
 // describeLetter returns the failure to store a letter. Its class is outage unless it ends the stream.

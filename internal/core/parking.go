@@ -35,8 +35,9 @@ type lot struct {
 type line struct {
 	entries []*entry
 	// released is how many at the front need no further attempt.
-	released      int
-	inHeap, inJob bool
+	// entered is how many of those are in the transaction.
+	released, entered int
+	inHeap, inJob     bool
 }
 
 // parked is what only a parked entry has.
@@ -84,6 +85,11 @@ func (l *lot) touch(e *entry) {
 		e.parked.listed = true
 		l.changed = append(l.changed, e)
 	}
+}
+
+// forgetUnstored drops from changed the entries that are gone, and need no tombstone.
+func (l *lot) forgetUnstored() {
+	l.changed = slices.DeleteFunc(l.changed, func(e *entry) bool { return e.parked.retired && !e.parked.stored })
 }
 
 // park takes an entry out of its partition's way. It returns a copy to use from now on, since the

@@ -20,6 +20,8 @@ type queue struct {
 	outputs []*output
 	// busy is how many at the front a window or a job has. They stay in the queue until its result.
 	busy int
+	// fixed is set for a transaction's lane. Its outputs are written or aborted, and never swept.
+	fixed bool
 
 	// cause is set from an outage until the next answer. Nothing is tried before due.
 	cause  *handlers.Failure
@@ -122,6 +124,9 @@ func (c *Core) holdTasks() {
 			t.heldBy = cause
 		}
 	}
+	if c.txn != nil {
+		held += c.holdForSuspects()
+	}
 	c.cfg.Tally.RetryQueue.Store(int64(held))
 }
 
@@ -140,6 +145,9 @@ func (c *Core) sweepAll() {
 
 // sweep removes the outputs that are not being written and are no longer to be.
 func (c *Core) sweep(q *queue) {
+	if q.fixed {
+		return
+	}
 	kept := q.outputs[:q.busy]
 	for _, o := range q.outputs[q.busy:] {
 		switch e := o.entry; {

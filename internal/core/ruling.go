@@ -13,7 +13,8 @@ import (
 
 // ruling is the job that asks the production handler about refused outputs of one queue.
 type ruling struct {
-	judge  *judge
+	judge *judge
+	// queue is nil if the outputs are those of an aborted transaction.
 	queue  *queue
 	ctx    context.Context
 	cancel context.CancelFunc
@@ -31,17 +32,24 @@ type ruling struct {
 func (c *Core) blame(q *queue, n int, first *handlers.Failure) {
 	r := &ruling{judge: c.judge, queue: q}
 	for _, o := range q.outputs[:n] {
-		if c.now.Before(o.trouble.dueAt()) {
-			continue
+		if !c.now.Before(o.trouble.dueAt()) {
+			c.charge(r, o, first)
 		}
-		f := c.describeOutput(o, first.Err)
-		setClass(f, first.Class)
-		r.outputs, r.failures = append(r.outputs, o), append(r.failures, f)
-		r.spans = append(r.spans, o.entry.openSpan())
 	}
+	q.busy = n
+	c.startRuling(r)
+}
+
+// charge adds an output that fails as like describes.
+func (c *Core) charge(r *ruling, o *output, like *handlers.Failure) {
+	f := c.describeOutput(o, like.Err)
+	setClass(f, like.Class)
+	r.outputs, r.failures, r.spans = append(r.outputs, o), append(r.failures, f), append(r.spans, o.entry.openSpan())
+}
+
+func (c *Core) startRuling(r *ruling) {
 	// Not the callbacks' context: a refusal that arrives during a drain still gets its answer.
 	r.ctx, r.cancel = context.WithCancel(c.life)
-	q.busy = n
 	c.rulings = append(c.rulings, r)
 	c.start(r)
 }
@@ -76,6 +84,12 @@ func (r *ruling) finish(c *Core) {
 			c.stopAt(o.entry) // To ask again would only hold up the drain again.
 		}
 	}
+	if r.queue == nil {
+		for _, o := range r.outputs {
+			c.confirm(o)
+		}
+		return
+	}
 	r.queue.busy = 0
 	c.sweep(r.queue)
 }
@@ -85,6 +99,8 @@ func (c *Core) applyToOutput(q *queue, o *output, v *verdict) {
 	c.reportOutput(o, v)
 	o.trouble = troubleAfter(v)
 	switch {
+	case v.waits && q == nil:
+		o.trouble.due = v.failure.Time.Add(v.decision.Delay())
 	case v.waits:
 		q.cause, q.due = v.failure, v.failure.Time.Add(v.decision.Delay())
 	case action == handlers.ActionRetry:

@@ -76,11 +76,14 @@ func (c *Core) takeFresh(j *attempts, limit int) (bytes int) {
 	j.entries = append(make([]*entry, 0, min(limit, t.pending)), j.entries...)
 	for e := t.next; e != nil && len(j.entries) < limit && bytes < j.budget; {
 		following := e.next
-		switch {
-		case !t.lot.blocks(e):
-			j.entries = append(j.entries, e)
+		switch blocked := t.lot.blocks(e); {
+		// A parked entry enters no transaction before those ahead of it. Were it parked ahead of
+		// one that is yet to be attempted, it could take the room that that one needs.
+		case !blocked || (c.txn != nil && e != t.next):
+			j.entries, e.deferred = append(j.entries, e), blocked
 			bytes, j.lastArrival = bytes+e.size, e.arrival
 		case c.canPark(t) && fits(&c.cfg, e, c.cfg.Policy.Parking.MaxBytes-c.parkedBytes):
+			e.deferred = false
 			c.park(e)
 			c.wake(c.now) // Its line may only be waiting for acknowledgements.
 		default:
@@ -178,7 +181,12 @@ func (c *Core) release(e *entry) {
 		o := &e.outputs[i]
 		o.charge = o.bytes + outputOverhead + share
 		t.outBytes += o.charge
-		c.enqueue(o)
+	}
+	if c.txn != nil {
+		c.hold(e)
+	}
+	for i := range e.outputs {
+		c.enqueue(&e.outputs[i])
 	}
 	c.settle(e)
 }

@@ -37,13 +37,17 @@ type script struct {
 	refusals map[string]int
 	// skips chooses Continue over DeadLetter.
 	skips bool
+	// once is set under ExactlyOnce, where one refusal keeps all its outputs from Kafka.
+	once bool
+	// stopped is set once a letter of it was to stop the stream.
+	stopped bool
 
-	written           map[string]int
-	skipped, lettered bool
+	written                            map[string]int
+	skipped, lettered, committedLetter bool
 }
 
 func (s *script) reaches(destination string) bool {
-	return !s.filtered && !s.poison && !s.guilty[destination]
+	return !s.filtered && !s.poison && !s.guilty[destination] && (!s.once || destination == table || len(s.guilty) == 0)
 }
 
 // refuses reports whether a destination would refuse the record now.
@@ -82,7 +86,7 @@ func (w *world) topology() *graph.Stream {
 		})
 	// The callback that fails comes after some outputs and before others.
 	made.To("to-a", topicA, serde.Bytes(), serde.Bytes())
-	made.ToSink("table", simTable{w: w}, topology.SinkOptions{MaxRecords: 1 + w.rand.IntN(12), MaxAge: 50 * time.Millisecond})
+	made.ToSink("table", simTable{w: w}, topology.SinkOptions{MaxRecords: 1 + w.rand.IntN(12), MaxAge: 50 * time.Millisecond, InOffsetOrder: w.fenced})
 	made.Peek("risky", w.risky).ToRouted("to-b", func(context.Context, bytesRecord) (string, error) { return topicB, nil }, serde.Bytes(), serde.Bytes())
 	topo, err := b.Build()
 	if err != nil {
@@ -147,6 +151,7 @@ func (w *world) handle(_ context.Context, f handlers.Failure) handlers.Decision 
 	case w.stormy && w.chance(0.04):
 		return handlers.Fail()
 	case w.stormy && permanent && !s.skips && w.chance(0.05):
+		s.stopped = true
 		return handlers.DeadLetterThenFail()
 	case !permanent || w.chance(0.2):
 		return handlers.Retry(time.Duration(w.rand.IntN(4)) * 40 * time.Millisecond)
@@ -174,19 +179,23 @@ func (s simLetters) Write(_ context.Context, letters []handlers.Letter) error {
 			each[i] = errScripted
 			continue
 		}
-		script := s.w.script(l.Record.Origin())
-		if string(l.Record.Value) != string(script.Value) || !l.Record.Headers.Equal(script.Headers) {
-			s.w.failf("G12: the letter of %s differs from it", script.Origin())
-		}
-		if !script.poison && len(script.guilty) == 0 {
-			s.w.failf("the good record %s was dead-lettered", script.Origin())
-		}
-		if script.lettered && s.w.calm {
-			s.w.failf("%s has two letters", script.Origin())
-		}
-		script.lettered = true
+		s.w.storeLetter(l, false)
 	}
 	return each
+}
+
+func (w *world) storeLetter(l handlers.Letter, inTransaction bool) {
+	s := w.script(l.Record.Origin())
+	if string(l.Record.Value) != string(s.Value) || !l.Record.Headers.Equal(s.Headers) {
+		w.failf("G12: the letter of %s differs from it", s.Origin())
+	}
+	if !s.poison && len(s.guilty) == 0 {
+		w.failf("the good record %s was dead-lettered", s.Origin())
+	}
+	if (s.lettered && w.calm) || (s.committedLetter && inTransaction && !s.stopped && !w.fenced) {
+		w.failf("%s has two letters", s.Origin())
+	}
+	s.lettered, s.committedLetter = true, s.committedLetter || inTransaction
 }
 
 type simTable struct {
@@ -227,7 +236,7 @@ func (s *simTable) Flush(context.Context) error {
 		w.write(table, r.Key, r.Value)
 		// A table that fences itself by offset would skip an earlier record from now on.
 		for _, earlier := range w.scripts[r.Origin.Partition][:r.Origin.Offset] {
-			if !w.parking && !earlier.settledAt(table) {
+			if w.fenced && !earlier.settledAt(table) {
 				w.failf("a row of %s was flushed before %s had its outcome", r.Origin, earlier.Origin())
 			}
 		}

@@ -27,12 +27,15 @@ func (w *world) write(destination string, key, value []byte) {
 	if !w.succeeded[o.attempt] {
 		w.failf("G6: an output of a failed attempt of %s reached %s", s.Origin(), destination)
 	}
-	s.written[destination]++
+	once := w.cfg.ExactlyOnce && destination != table
+	if s.written[destination]++; once {
+		w.checkOnce(s, destination)
+	}
 	if key == nil {
 		return
 	}
 	at := destination + "/" + string(key)
-	if last, seen := w.latest[at]; w.calm && seen && last >= o.offset {
+	if last, seen := w.latest[at]; (w.calm || once) && seen && last >= o.offset {
 		w.failf("G9: with no crash, revoke or lost reply, %s followed offset %d in %s", s.Origin(), last, at)
 	}
 	w.latest[at] = o.offset
@@ -49,6 +52,10 @@ func (w *world) produce(window *core.Window) (acknowledged int, err error) {
 		rest = rest[len(batch):]
 		refused := len(batch) > w.maxBatch
 		for _, r := range batch {
+			if topic == letterTopic {
+				refused = refused || w.refusesLetter(r)
+				continue
+			}
 			o := parseOutput(r.Value)
 			if s := w.scripts[o.partition][o.offset]; s.refuses(topic) {
 				if refused = true; len(window.Records) == 1 {
@@ -65,7 +72,7 @@ func (w *world) produce(window *core.Window) (acknowledged int, err error) {
 			continue
 		}
 		for _, r := range batch {
-			w.write(topic, r.Key, r.Value)
+			w.accept(topic, r)
 		}
 		if err == nil && w.stormy && w.chance(0.04) {
 			err = errUnknown
@@ -203,7 +210,7 @@ func (s *script) outcome() tally.Outcome {
 	return tally.Processed
 }
 
-func (w *world) writeScripts() {
+func (w *world) writeScripts(once bool) {
 	w.scripts = make([][]*script, 1+w.rand.IntN(3))
 	keys, bad := 1+w.rand.IntN(6), w.rand.Float64()*0.15
 	for partition := range w.scripts {
@@ -214,7 +221,7 @@ func (w *world) writeScripts() {
 					Topic: source, Partition: int32(partition), Offset: int64(offset), Timestamp: w.now,
 					Value: fmt.Appendf(nil, "value %d", offset), Headers: record.NewHeaders(record.Text("message-type", fmt.Sprint(offset%3))),
 				},
-				filtered: w.chance(0.1), poison: w.chance(bad), skips: w.chance(0.3),
+				filtered: w.chance(0.1), poison: w.chance(bad), skips: w.chance(0.3), once: once,
 				guilty: map[string]bool{}, refusals: map[string]int{}, written: map[string]int{},
 			}
 			if !w.chance(0.1) {

@@ -18,7 +18,7 @@ import (
 
 var (
 	firstSeed = flag.Uint64("seed", 1, "the first seed of the simulation")
-	seeds     = flag.Uint64("seeds", 600, "how many seeds the simulation runs")
+	seeds     = flag.Uint64("seeds", 900, "how many seeds the simulation runs")
 )
 
 // TestSimulation drives the core through random failures, refusals, late answers, revokes and
@@ -27,8 +27,8 @@ func TestSimulation(t *testing.T) {
 	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
 		newWorld(t, seed).run()
 	}
-	if *seeds >= 600 && rewinds == 0 {
-		t.Error("no partition ever had to give records back")
+	if *seeds >= 900 && min(rewinds, aborts, rewritten) == 0 {
+		t.Errorf("a path was never reached: %d rewinds, %d aborts, %d letters trimmed", rewinds, aborts, rewritten)
 	}
 }
 
@@ -57,7 +57,7 @@ type world struct {
 	// A calm world has no crash, revoke or lost reply, so nothing may repeat. stormy and troubled
 	// allow those and outages, and are cleared so that the run can end.
 	calm, stormy, troubled bool
-	parking                bool
+	parking, fenced        bool
 	maxBatch               int
 	outputPartitions       int32
 	createdB               time.Time
@@ -87,6 +87,9 @@ type member struct {
 	fetchPaused map[int32]bool
 	draining    []port.Partition
 	committing  bool
+	// uncommitted is what the open transaction holds, and begun is set while it can commit.
+	uncommitted []record.Record
+	begun       bool
 }
 
 // operation happens in two steps, so that its answer can be late, or lost in a crash.
@@ -104,12 +107,17 @@ func newWorld(t *testing.T, seed uint64) *world {
 	w.calm, w.parking = w.chance(0.3), w.chance(0.5)
 	w.stormy, w.maxBatch, w.outputPartitions = !w.calm, 1+w.rand.IntN(40), 1+w.rand.Int32N(3)
 	w.createdB = w.now.Add(time.Duration(w.rand.IntN(2)*w.rand.IntN(3000)) * time.Millisecond)
-	w.writeScripts()
+	once := seed%3 == 0
+	w.fenced = !w.parking && (!once || w.chance(0.5))
+	w.writeScripts(once)
 	w.cfg = core.Config{
 		Graph: w.topology(), Env: handlers.Env{Group: "group"}, Policy: w.policy(), HaltPartition: w.chance(0.5),
 		TypeHeader: "message-type", BufferBytes: 4000 << w.rand.IntN(8), TopicIDs: map[string]string{source: "id"},
 		ParkingPartitions: 2, ParkingLimit: 1 << 20, Skips: map[record.Origin]*handlers.Failure{},
 		Tally: w.tally, Now: func() time.Time { return w.now }, Seed: seed,
+	}
+	if once {
+		w.chooseTransactions()
 	}
 	w.cfg.Tolerance = core.NewTolerance(w.cfg.Policy.Tolerance)
 	return w
@@ -148,7 +156,7 @@ func (w *world) run() {
 		}
 	}
 	if w.checkEnd(); w.broken != "" {
-		w.t.Fatalf("%s\nrepeat with: go test ./internal/core -run 'TestSimulation$' -seed %d -seeds 1", w.broken, w.seed)
+		w.t.Fatalf("%s\n%s\nrepeat with: go test ./internal/core -run 'TestSimulation$' -seed %d -seeds 1", w.broken, w.describe(), w.seed)
 	}
 }
 
@@ -158,7 +166,8 @@ func (w *world) done() bool {
 			return false
 		}
 	}
-	return true
+	// Under ExactlyOnce the last outcomes are counted only once the core has heard of the commit.
+	return !w.calm || !slices.ContainsFunc(w.tally.Progress(), func(p tally.Progress) bool { return p.Pending > 0 })
 }
 
 func (w *world) start() {
@@ -327,11 +336,13 @@ func (w *world) step() {
 	for _, op := range w.pending {
 		if w.effects.Abort && op.abort != nil {
 			op.abort()
+			w.begun = false
 		}
 	}
 	for _, job := range w.effects.Jobs {
 		w.pending = append(w.pending, &operation{happen: job.Run, answer: func() { w.core.Finish(job) }})
 	}
+	w.stepTransaction()
 	for _, window := range w.effects.Windows {
 		acknowledged, err := 0, errUnknown
 		op := &operation{happen: func() { acknowledged, err = w.produce(window) }, answer: func() { w.core.Sent(window, acknowledged, err) }}

@@ -73,7 +73,7 @@ func (c *Core) stepSink(s *sinkLane) {
 	}
 	call := &sinkCall{ctx: c.life, now: c.cfg.Now, lane: s, reset: s.spoiled, err: errExited}
 	switch {
-	case s.closing && c.letters.storedThrough(s.lastLetter):
+	case s.closing && c.storedThrough(s.lastLetter):
 		call.flush = true
 	case !s.closing && len(s.outputs) > 0 && c.reached(s.dueAt()):
 		call.outputs = c.nextAdds(s)
@@ -90,6 +90,9 @@ func (c *Core) batchIsDue(s *sinkLane) bool {
 		return true
 	}
 	nothingToAdd := len(s.outputs) == 0 || c.now.Before(s.dueAt())
+	if nothingToAdd && c.txn != nil && c.starved() {
+		return true
+	}
 	return nothingToAdd && slices.ContainsFunc(c.tasks, func(t *task) bool { return t.draining && t.working > 0 })
 }
 

@@ -16,6 +16,9 @@ func (c *Core) Condition() (paused bool, cause *handlers.Failure) {
 	}
 	for _, t := range c.tasks {
 		cause = cmp.Or(cause, t.halt, t.cause)
+		if c.txn != nil && t.heldBy != nil && t.heldBy.Class == handlers.ClassOutage {
+			cause = cmp.Or(cause, t.heldBy)
+		}
 	}
 	for q := range c.queues() {
 		cause = cmp.Or(cause, q.cause)

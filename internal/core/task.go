@@ -29,6 +29,11 @@ type task struct {
 	// next is the first of them that is not released; none after it is.
 	head, next, tail *entry
 	lot              lot
+	// entered counts its entries in the transaction. Those in the list go from head to lastEntered.
+	// offside has the others that are to enter one: parked entries that are released, and stand-ins.
+	entered     int
+	lastEntered *entry
+	offside     []*entry
 	// position is the offset after all that was received, and -1 until that is known.
 	position, committed, end int64
 	// offered is the highest offset that has been in a checkpoint with envelopes.
@@ -221,10 +226,10 @@ func (t *task) entries() iter.Seq[*entry] {
 	}
 }
 
-// safe returns the offset below which every record has its outcome or is parked.
+// safe returns the offset below which every record has its outcome, is parked, or is in the transaction.
 func (t *task) safe() int64 {
-	if t.head != nil {
-		return t.head.offset
+	if e := t.frontier(); e != nil {
+		return e.offset
 	}
 	return t.position
 }

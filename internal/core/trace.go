@@ -5,6 +5,7 @@ import (
 
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/spillway-streams/spillway/internal/tally"
 	"github.com/spillway-streams/spillway/internal/tracing"
 )
 
@@ -68,6 +69,16 @@ func (e *entry) endSpans(outcome string) {
 	}
 	tracing.End(span, outcome)
 	e.trace.span = nil
+}
+
+// endSends ends the spans of outputs that a transaction has written.
+func (e *entry) endSends() {
+	for i := 0; e.trace != nil && e.outcome == tally.Processed && i < len(e.outputs); i++ {
+		if o := &e.outputs[i]; o.span != nil {
+			o.span.End()
+			o.span = nil
+		}
+	}
 }
 
 // returnSpans ends the spans of a task that is gone, once no job has its entries.

@@ -61,6 +61,7 @@ type client struct {
 	holder  atomic.Pointer[string]
 	lent    lending
 	parking parkingProducer
+	txn     transaction
 }
 
 // Dial returns a client that has not connected yet.
@@ -94,6 +95,7 @@ func (cfg *Config) common() []kgo.Opt {
 		kgo.MetadataMinAge(250 * time.Millisecond),
 		kgo.MetadataMaxAge(time.Minute),
 		kgo.RetryBackoffFn(func(tries int) time.Duration { return min(50*time.Millisecond<<min(tries, 8), 2*time.Second) }),
+		kgo.TransactionTimeout(transactionTimeout),
 		kgo.DisableClientMetrics(),
 		kgo.ProducerBatchCompression(kgo.NoCompression()),
 	}
@@ -121,6 +123,7 @@ func (c *client) Close(ctx context.Context, vacate bool) {
 	c.Abort()
 	if c.consumer != nil {
 		c.leave(ctx, vacate)
+		c.abandon(ctx)
 	}
 	c.mu.Lock()
 	c.cancel()

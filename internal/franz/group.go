@@ -156,7 +156,9 @@ func (c *client) Resume(partitions []port.Partition) {
 }
 
 func (c *client) Commit(ctx context.Context, commit port.Commit) error {
-	if len(commit.Parked) > 0 {
+	if c.transactional() {
+		return c.commitTransaction(ctx, commit)
+	} else if len(commit.Parked) > 0 {
 		return c.explain(c.commitParked(ctx, commit), "committing offsets with parked records")
 	}
 	// Only the newest brokers take a commit by topic id.

@@ -5,19 +5,13 @@ import (
 	"crypto/rand"
 	"errors"
 	"sync"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/kmsg"
-	"github.com/twmb/franz-go/pkg/kversion"
 
 	"github.com/spillway-streams/spillway/internal/port"
 	"github.com/spillway-streams/spillway/record"
 )
-
-// transactionTimeout is how long a crashed member's open transaction keeps its partitions from the next.
-const transactionTimeout = 15 * time.Second
 
 // parkingProducer writes envelopes in transactions.
 type parkingProducer struct {
@@ -44,11 +38,12 @@ func (c *client) openParking() (err error) {
 			p.id += rand.Text()
 		}
 	}
-	versions := kversion.Stable()
-	versions.SetMaxKeyVersion(kmsg.TxnOffsetCommit.Int16(), 4) // the last to name topics and need AddOffsetsToTxn
-	p.client, err = c.open(c.ctx, []kgo.Opt{kgo.TransactionTimeout(transactionTimeout)},
-		append(producing(int32(min(c.subscription.ParkingLimit, int(c.maxRequest())))), kgo.TransactionalID(p.id), kgo.MaxVersions(versions)))
+	p.client, err = c.open(c.ctx, nil, append(producing(c.parkingLimit()), transacting(p.id)...))
 	return err
+}
+
+func (c *client) parkingLimit() int32 {
+	return int32(min(c.subscription.ParkingLimit, int(c.maxRequest())))
 }
 
 // commitParked commits envelopes and offsets in one transaction.
@@ -82,71 +77,21 @@ func (c *client) commitParked(ctx context.Context, commit port.Commit) error {
 }
 
 func (c *client) transact(ctx context.Context, producer *kgo.Client, commit port.Commit, member string, generation int32) error {
-	if member == "" || generation < 0 {
-		return kerr.UnknownMemberID // The broker would take the offsets unchecked.
-	}
-	if err := c.checkHolder(member); err != nil {
+	owner, err := identify(ctx, producer, c.parking.id)
+	if err != nil {
 		return err
 	}
 	if err := producer.BeginTransaction(); err != nil {
 		return err
 	}
-	records := make([]*kgo.Record, len(commit.Parked))
-	for i := range commit.Parked {
-		records[i] = new(kgo.Record)
-		export(records[i], &commit.Parked[i], port.Partition{Topic: c.subscription.Parking, Number: commit.Parked[i].Partition})
-	}
-	if err := producer.ProduceSync(ctx, records...).FirstErr(); err != nil {
-		return err
-	}
-	id, epoch, err := producer.ProducerID(ctx)
-	if err != nil {
-		return err
-	}
-
-	add := kmsg.NewPtrAddOffsetsToTxnRequest()
-	add.TransactionalID, add.ProducerID, add.ProducerEpoch, add.Group = c.parking.id, id, epoch, c.subscription.Group
-	added, err := add.RequestWith(ctx, producer)
-	if err == nil {
-		err = kerr.ErrorForCode(added.ErrorCode)
-	}
-	if err != nil {
-		return err
-	}
-
-	request := kmsg.NewPtrTxnOffsetCommitRequest()
-	request.TransactionalID, request.ProducerID, request.ProducerEpoch = c.parking.id, id, epoch
-	request.Group, request.MemberID, request.Generation = c.subscription.Group, member, generation
-	if c.cfg.InstanceID != "" {
-		request.InstanceID = &c.cfg.InstanceID
-	}
-	topics := map[string][]kmsg.TxnOffsetCommitRequestTopicPartition{}
-	for p, offset := range commit.Offsets {
-		topics[p.Topic] = append(topics[p.Topic], kmsg.TxnOffsetCommitRequestTopicPartition{Partition: p.Number, Offset: offset, LeaderEpoch: -1})
-	}
-	for topic, partitions := range topics {
-		request.Topics = append(request.Topics, kmsg.TxnOffsetCommitRequestTopic{Topic: topic, Partitions: partitions})
-	}
-	response, err := request.RequestWith(ctx, producer)
-	if err != nil {
-		return err
-	}
-	for _, topic := range response.Topics {
-		for _, partition := range topic.Partitions {
-			if err := kerr.ErrorForCode(partition.ErrorCode); err != nil {
-				return err
-			}
-		}
-	}
-	// Last, since a deletion from here on takes the pending offsets with it.
-	if err := c.checkSource(ctx); err != nil {
+	if err := c.addProgress(ctx, producer, owner, commit, member, generation); err != nil {
 		return err
 	}
 	return producer.EndTransaction(ctx, kgo.TryCommit)
 }
 
 func (c *client) ReadAll(ctx context.Context, from port.Partition, visit func(record.Record)) error {
-	const patience = 2 * transactionTimeout
+	patience := 2 * max(c.TransactionTimeout(), transactionTimeout)
 	doing := "reading topic " + from.Topic
 	listing, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()

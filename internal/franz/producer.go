@@ -28,6 +28,8 @@ type producer struct {
 	sends int
 	// cuts counts produce requests that were written and never answered.
 	cuts atomic.Int64
+	// owner is who its open transaction began under.
+	owner identity
 }
 
 func (p *producer) OnBrokerE2E(_ kgo.BrokerMetadata, key int16, e2e kgo.BrokerE2E) {
@@ -58,23 +60,33 @@ func (c *client) maxRequest() int32 {
 func (c *client) acquire() (*producer, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.ctx.Err() != nil {
-		return nil, kgo.ErrClientClosed
-	}
-	if c.producer == nil {
-		p := &producer{}
-		ctx, cancel := context.WithCancel(c.ctx)
-		// The core bounds each window, and only the broker knows a topic's limit.
-		opened, err := c.open(ctx, nil, slices.Concat(producing(c.maxRequest()), c.guarding(), []kgo.Opt{kgo.WithHooks(p)}))
-		if err != nil {
-			cancel()
+	if c.producer == nil && c.transactional() {
+		return nil, errNoTransaction // Only Rollback begins one.
+	} else if c.producer == nil {
+		if _, err := c.openProducer(c.guarding()); err != nil {
 			return nil, err
 		}
-		p.Client, p.cancel = opened, cancel
-		c.producer, c.producers[p] = p, true
 	}
 	c.producer.sends++
 	return c.producer, nil
+}
+
+// openProducer makes a new producer the current one. The caller holds the lock.
+func (c *client) openProducer(options []kgo.Opt) (*producer, error) {
+	if c.ctx.Err() != nil {
+		return nil, kgo.ErrClientClosed
+	}
+	p := &producer{}
+	ctx, cancel := context.WithCancel(c.ctx)
+	// The core bounds each window, and only the broker knows a topic's limit.
+	opened, err := c.open(ctx, nil, slices.Concat(producing(c.maxRequest()), options, []kgo.Opt{kgo.WithHooks(p)}))
+	if err != nil {
+		cancel()
+		return nil, err
+	}
+	p.Client, p.cancel = opened, cancel
+	c.producer, c.producers[p] = p, true
+	return p, nil
 }
 
 // release ends a send. With retire, later sends get a new producer.
@@ -108,6 +120,10 @@ func (c *client) Abort() {
 
 func (c *client) Send(to port.Partition, records []*record.Record, done func(int, error)) {
 	p, err := c.acquire() // Now, so that an Abort that follows cannot miss it.
+	if err == nil && c.transactional() {
+		c.txn.open.Store(true)
+		c.txn.wrote.Store(true)
+	}
 	go func() {
 		if err != nil {
 			done(0, c.explain(err, "producing"))
@@ -127,7 +143,8 @@ func (c *client) Send(to port.Partition, records []*record.Record, done func(int
 			explained = errinfo.Plain(fmt.Errorf("%w: %w", handlers.ErrUnconfirmed, explained))
 		}
 		// franz-go never forgets a topic's id, nor a fatal answer to its request for a producer id.
-		c.release(p, class == handlers.ClassFatal || errors.Is(err, kerr.UnknownTopicID) || errors.Is(err, kerr.UnknownTopicOrPartition))
+		stuck := class == handlers.ClassFatal || (class == handlers.ClassOutage && c.transactional())
+		c.release(p, stuck || errors.Is(err, kerr.UnknownTopicID) || errors.Is(err, kerr.UnknownTopicOrPartition))
 		done(acknowledged, explained)
 	}()
 }

@@ -7,6 +7,7 @@ package port
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/spillway-streams/spillway/handlers"
 	"github.com/spillway-streams/spillway/internal/errinfo"
@@ -76,6 +77,8 @@ type Subscription struct {
 	// Parking is the parking topic, if any. ParkingLimit is its max.message.bytes.
 	Parking      string
 	ParkingLimit int
+	// Run, if set, asks a Transactor for transactions. It is the same for each client of one stream of one process.
+	Run string
 }
 
 // Member hears of changes to the assignment. Its calls overlap neither each other nor a delivery.
@@ -130,6 +133,16 @@ type Consumer interface {
 	Commit(ctx context.Context, commit Commit) error
 	// ReadAll visits each committed record of a partition, once the transactions now open have ended.
 	ReadAll(ctx context.Context, from Partition, visit func(record.Record)) error
+}
+
+// Transactor is a Client that can write in transactions. Each Send then belongs to the open one, and
+// Commit ends that and begins the next. If Commit fails with anything but ErrStale, nothing was committed.
+type Transactor interface {
+	// Rollback aborts any open transaction, also one of an earlier client, and begins the next.
+	// It must come before the first Send, and after any error or Abort. No Send is in progress meanwhile.
+	Rollback(ctx context.Context) error
+	// TransactionTimeout is how long the broker lets one stay open.
+	TransactionTimeout() time.Duration
 }
 
 // Client is one stream's connection to Kafka.

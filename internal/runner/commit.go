@@ -3,24 +3,22 @@ package runner
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/spillway-streams/spillway/handlers"
 	"github.com/spillway-streams/spillway/internal/core"
-	"github.com/spillway-streams/spillway/internal/errinfo"
 	"github.com/spillway-streams/spillway/internal/port"
 )
 
 // renewInterval is how often unchanged offsets are committed again. A broker expires those of the
 // redrive topic, to which the group is not subscribed, even while the group is running.
-const renewInterval = time.Hour
+// The first time is soon, so that an app that never runs for an hour renews too.
+const renewInterval, firstRenewal = time.Hour, time.Minute
 
 func (x *session) commitRegularly() {
 	ticker := time.NewTicker(x.stream.app.options.CommitInterval)
 	defer ticker.Stop()
-	// The first is soon, so that an app that never runs for an hour renews too.
-	renewed := time.Now().Add(time.Minute - renewInterval)
+	renewed := time.Now().Add(firstRenewal - renewInterval)
 	for more := false; x.ctx.Err() == nil; {
 		if !more {
 			select {
@@ -65,7 +63,7 @@ func (x *session) commit(ctx context.Context, renew bool) (more bool, err error)
 	figures := x.stream.Plan.Core.Tally
 	if err := x.client.Commit(ctx, checkpoint.Commit); err != nil {
 		if figures.CommitFailures.Add(1); errors.Is(ctx.Err(), context.Canceled) {
-			return false, handlers.Outage(errinfo.Plain(fmt.Errorf("committing offsets: %w", port.ErrRebalancing)))
+			return false, errOvertaken
 		}
 		return false, err
 	}
@@ -89,6 +87,8 @@ func (x *session) handOver(ctx context.Context, h handover) (unconfirmed int, er
 	x.with(func() { x.core.Drain(h.partitions, h.patience) })
 	if !h.stale {
 		unconfirmed = x.awaitDrain(ctx, h.drainBy)
+	}
+	if !h.stale && x.transactor == nil { // A transaction's commit is part of the drain.
 		err = x.commitLast(ctx, h.commitBy)
 	}
 	if ctx.Err() == nil {

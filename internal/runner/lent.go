@@ -27,9 +27,7 @@ type lentProducer struct {
 func (p *lentProducer) Produce(ctx context.Context, records []record.Record) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if time.Now().After(p.expires) {
-		p.topics, p.expires = map[string]port.Topic{}, time.Now().Add(time.Minute)
-	}
+	p.expire()
 	each := make(handlers.BatchError, len(records))
 	lanes := map[port.Partition][]int{}
 	for i, r := range records {
@@ -50,6 +48,24 @@ func (p *lentProducer) Produce(ctx context.Context, records []record.Record) err
 		p.expires = time.Time{}
 	}
 	return err
+}
+
+func (p *lentProducer) expire() {
+	if time.Now().After(p.expires) {
+		p.topics, p.expires = map[string]port.Topic{}, time.Now().Add(time.Minute)
+	}
+}
+
+// lookUp is for the core, which lends a producer of its own under ExactlyOnce.
+func (p *lentProducer) lookUp(ctx context.Context, name string) port.Topic {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.expire()
+	topic := p.topic(ctx, name)
+	if soon := time.Now().Add(100 * time.Millisecond); topic.Err != nil && p.expires.After(soon) {
+		p.expires = soon // Not at once, or each letter of a batch would wait for the same failure.
+	}
+	return topic
 }
 
 func (p *lentProducer) topic(ctx context.Context, name string) port.Topic {

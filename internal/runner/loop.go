@@ -85,6 +85,12 @@ func (x *session) carryOut(effects *core.Effects) {
 			x.with(func() { x.core.Sent(window, acknowledged, err) })
 		})
 	}
+	if effects.Rollback {
+		x.workers.Go(x.rollBack)
+	}
+	if checkpoint := effects.Commit; checkpoint != nil {
+		x.workers.Go(func() { x.commitTransaction(checkpoint) })
+	}
 	for _, job := range effects.Jobs {
 		go func() {
 			defer x.with(func() { x.core.Finish(job) })

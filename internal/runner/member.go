@@ -56,7 +56,7 @@ func (x *session) Revoked(partitions []port.Partition) {
 func (x *session) Lost(partitions []port.Partition) {
 	x.with(func() {
 		x.core.Drop(partitions)
-		x.joined = false
+		x.joined, x.troubles[committing] = false, nil
 	})
 	x.settleCommits()
 }

@@ -31,7 +31,9 @@ type ending struct {
 type session struct {
 	stream *Stream
 	client port.Client
-	layout layout
+	// transactor is the client, under ExactlyOnce.
+	transactor port.Transactor
+	layout     layout
 
 	// ctx ends when the session begins to end, and held once its partitions are given up.
 	ctx, held       context.Context
@@ -60,6 +62,7 @@ const (
 	joining activity = iota
 	restoring
 	committing
+	rollingBack
 	watching
 	activities
 )
@@ -114,8 +117,9 @@ func (x *session) open(ctx context.Context) error {
 		return err
 	}
 
-	cfg := s.Plan.Core
-	cfg.Env.Producer, cfg.Seed, cfg.TopicIDs = &lentProducer{client: x.client}, rand.Uint64(), map[string]string{}
+	cfg, lent := s.Plan.Core, &lentProducer{client: x.client}
+	run := x.transact(&cfg, lent)
+	cfg.Env.Producer, cfg.Seed, cfg.TopicIDs = lent, rand.Uint64(), map[string]string{}
 	cfg.ParkingPartitions, cfg.ParkingLimit = x.layout.parking.Partitions, x.layout.parkingLimit
 	for _, topic := range x.layout.topics() {
 		cfg.TopicIDs[topic.Name] = topic.ID
@@ -133,7 +137,7 @@ func (x *session) open(ctx context.Context) error {
 	return x.client.Join(port.Subscription{
 		Group: cfg.Env.Group, Topic: x.layout.source.Name, TopicID: x.layout.source.ID,
 		Follower: x.layout.redrive.Name, FollowerPartitions: x.layout.redrive.Partitions,
-		Parking: x.layout.parking.Name, ParkingLimit: x.layout.parkingLimit,
+		Parking: x.layout.parking.Name, ParkingLimit: x.layout.parkingLimit, Run: run,
 	}, x)
 }
 
@@ -151,7 +155,11 @@ func (x *session) run(app context.Context) ending {
 		x.loop()
 	}()
 	x.workers.Go(x.poll)
-	x.workers.Go(x.commitRegularly)
+	if x.transactor == nil {
+		x.workers.Go(x.commitRegularly)
+	} else {
+		x.workers.Go(x.renewRegularly)
+	}
 	x.workers.Go(x.watch)
 
 	<-x.ctx.Done()

@@ -41,6 +41,8 @@ type Stream struct {
 	Plan    Plan
 	Monitor *Monitor
 	app     *App
+	// runID tells this stream from its replicas.
+	runID string
 	// restart holds an operator's request for a new session, until one begins.
 	restart chan struct{}
 	// ended holds the stream's result, and is nil while the stream is running.
@@ -55,7 +57,7 @@ type Stream struct {
 }
 
 func newStream(a *App, plan Plan) *Stream {
-	s := &Stream{Plan: plan, app: a, restart: make(chan struct{}, 1)}
+	s := &Stream{Plan: plan, app: a, runID: fmt.Sprintf("%016x", rand.Uint64()), restart: make(chan struct{}, 1)}
 	s.Monitor = newMonitor(&a.options, &s.Plan.Core)
 	return s
 }

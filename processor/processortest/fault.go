@@ -114,13 +114,14 @@ func (d *Driver) withFaults(stream *graph.Stream) *graph.Stream {
 }
 
 // send plays the broker, which refuses a window as a whole.
-func (d *Driver) send(w *core.Window) (int, error) {
+func (s *stream) send(w *core.Window) (int, error) {
+	d := s.d
 	if err := d.lookUp(w.To.Topic).Err; err != nil {
 		return 0, handlers.Outage(err)
 	}
 	for _, r := range w.Records {
 		f := d.match(handlers.StageProduce, "", r)
-		if f == nil {
+		if f == nil || s.letterTopics[w.To.Topic] {
 			continue
 		}
 		// The search for the guilty record is not an attempt of it.
@@ -131,8 +132,11 @@ func (d *Driver) send(w *core.Window) (int, error) {
 	}
 	for _, r := range w.Records {
 		out := *r
-		out.Partition = w.To.Number
-		d.append(out)
+		if out.Partition = w.To.Number; s.Plan.Core.ExactlyOnce {
+			s.uncommitted = append(s.uncommitted, out.Clone())
+		} else {
+			d.append(out)
+		}
 	}
 	return len(w.Records), nil
 }

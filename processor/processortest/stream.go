@@ -34,6 +34,10 @@ type stream struct {
 	failure     *handlers.Failure
 	failures    int
 	closeErr    error
+
+	// uncommitted is what the open transaction holds, and letterTopics are those that the sink writes to.
+	uncommitted  []record.Record
+	letterTopics map[string]bool
 }
 
 func newStream(d *Driver, inner *runner.Stream) *stream {
@@ -47,6 +51,11 @@ func newStream(d *Driver, inner *runner.Stream) *stream {
 	}
 	cfg.Now, cfg.Graph, cfg.Env.Producer = d.Now, d.withFaults(cfg.Graph), producer{d}
 	cfg.ParkingPartitions, cfg.ParkingLimit = math.MaxInt32, math.MaxInt32
+	cfg.CommitInterval, cfg.TransactionTimeout, s.letterTopics = 0, time.Hour, map[string]bool{}
+	cfg.LookUp = func(_ context.Context, topic string) port.Topic {
+		s.letterTopics[topic] = true
+		return d.lookUp(topic)
+	}
 	cfg.TopicIDs = map[string]string{}
 	for _, topic := range s.inputs {
 		cfg.TopicIDs[topic] = "test." + topic
@@ -139,13 +148,20 @@ func (s *stream) carryOut() (busy, room bool) {
 		s.core.Finish(job)
 	}
 	for _, window := range effects.Windows {
-		acknowledged, err := s.d.send(window)
+		acknowledged, err := s.send(window)
 		s.core.Sent(window, acknowledged, err)
+	}
+	if effects.Rollback {
+		s.uncommitted = nil
+		s.core.RolledBack(nil)
+	}
+	if effects.Commit != nil {
+		s.store(effects.Commit)
 	}
 	for _, topic := range effects.Lookups {
 		s.core.Resolved(s.d.lookUp(topic))
 	}
-	again := !s.wake.IsZero() && !s.wake.After(s.d.Now())
+	again := effects.Rollback || effects.Commit != nil || (!s.wake.IsZero() && !s.wake.After(s.d.Now()))
 	return again || len(effects.Jobs)+len(effects.Windows)+len(effects.Lookups) > 0, effects.Fetch
 }
 
@@ -192,9 +208,17 @@ func (s *stream) assign(partition port.Partition) {
 
 func (s *stream) commit() bool {
 	checkpoint := s.core.Checkpoint(false)
-	if checkpoint == nil {
-		return false
+	if checkpoint != nil {
+		s.store(checkpoint)
 	}
+	return checkpoint != nil
+}
+
+func (s *stream) store(checkpoint *core.Checkpoint) {
+	for _, r := range s.uncommitted {
+		s.d.append(r)
+	}
+	s.uncommitted = nil
 	maps.Copy(s.committed, checkpoint.Offsets)
 	for _, r := range checkpoint.Parked {
 		if s.parked[r.Partition] == nil {
@@ -206,7 +230,6 @@ func (s *stream) commit() bool {
 	}
 	s.core.Committed(checkpoint)
 	s.Plan.Core.Tally.Commits.Add(1)
-	return true
 }
 
 // finish drains, commits and ends the core, if there is one.
