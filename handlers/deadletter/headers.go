@@ -4,9 +4,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/spillway-streams/spillway/handlers"
 	"github.com/spillway-streams/spillway/internal/errinfo"
@@ -62,24 +64,33 @@ func ToRecord(l handlers.Letter) record.Record {
 		}
 		list = append(list, h)
 	}
+	// The values share one buffer, which is usually large enough, and each is clipped to its own part.
+	values := make([]byte, 0, 256+2*len(l.Group)+len(l.Record.Topic)+len(l.ErrorMessage))
+	put := func(key string, extended []byte) {
+		list, values = append(list, view.Header{Key: key, Value: slices.Clip(extended)}), extended[len(extended):]
+	}
 	add := func(key, text string) {
+		if !utf8.ValidString(text) {
+			text = strings.ToValidUTF8(text, "\uFFFD")
+		}
 		if text != "" {
-			list = append(list, view.Header{Key: key, Value: []byte(strings.ToValidUTF8(text, "\uFFFD"))})
+			put(key, append(values, text...))
 		}
 	}
+	addNumber := func(key string, n int64) { put(key, strconv.AppendInt(values, n, 10)) }
 	add(ownPrefix+"version", headerVersion)
 	for _, h := range textHeaders(&l) {
 		add(h.key, *h.field)
 	}
-	add(ownPrefix+"partition", strconv.Itoa(int(l.Record.Partition)))
-	add(ownPrefix+"offset", strconv.FormatInt(l.Record.Offset, 10))
-	add(ownPrefix+"timestamp", strconv.FormatInt(l.Record.Timestamp.UnixMilli(), 10))
-	add(ownPrefix+"failed.at", strconv.FormatInt(l.FailedAt.UnixMilli(), 10))
-	add(ownPrefix+"attempts", strconv.Itoa(l.Attempts))
-	add(ownPrefix+"redrives", strconv.Itoa(l.Redrives))
+	addNumber(ownPrefix+"partition", int64(l.Record.Partition))
+	addNumber(ownPrefix+"offset", l.Record.Offset)
+	addNumber(ownPrefix+"timestamp", l.Record.Timestamp.UnixMilli())
+	addNumber(ownPrefix+"failed.at", l.FailedAt.UnixMilli())
+	addNumber(ownPrefix+"attempts", int64(l.Attempts))
+	addNumber(ownPrefix+"redrives", int64(l.Redrives))
 	if len(l.ErrorChain) > 0 {
-		chain, _ := json.Marshal(l.ErrorChain) // Strings always encode.
-		add(ownPrefix+"error.chain", string(chain))
+		chain, _ := json.Marshal(l.ErrorChain) // Strings always encode, and as valid UTF-8.
+		list = append(list, view.Header{Key: ownPrefix + "error.chain", Value: chain})
 	}
 	add(ownPrefix+"error.stack", l.Stack)
 	if l.Trimmed {
