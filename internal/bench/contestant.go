@@ -104,6 +104,7 @@ func (c *contestant) endProfile() error {
 		return nil
 	}
 	pprof.StopCPUProfile()
+	runtime.GC() // The profile has only what a collection has seen.
 	file, err := os.Create(c.Profile + ".allocs.prof")
 	if err != nil {
 		return err
