@@ -23,6 +23,9 @@ type attempts struct {
 	nodes  int
 	ctx    context.Context
 	cancel context.CancelFunc
+	// outage and sampled are lent to the job for as long as it runs.
+	outage  *outage
+	sampled *uint
 	// yield ends the job after the current record, without cancelling that.
 	yield atomic.Bool
 
@@ -90,7 +93,7 @@ func (j *attempts) runEntry(a *graph.Attempt, e *entry) (done, goOn bool) {
 	}
 	if e.outcome = tally.Filtered; a.Reached {
 		e.outcome = tally.Processed
-		j.task.outage = outage{}
+		*j.outage = outage{}
 	}
 	if count := len(a.Outputs); count <= cap(e.outputs) {
 		e.outputs = e.outputs[:count]
@@ -119,7 +122,7 @@ func (j *attempts) attempt(a *graph.Attempt, e *entry) (err error) {
 		a.Enter(j.cfg.Graph.Root, handlers.StageDeserialize, "", "")
 		return e.unreadable
 	}
-	if j.task.sampled++; j.task.sampled%sampleEvery == 1 || j.slow {
+	if *j.sampled++; *j.sampled%sampleEvery == 1 || j.slow {
 		defer j.timed(a, e, j.cfg.Now())
 	}
 	return j.cfg.Graph.Run(a)
@@ -128,7 +131,7 @@ func (j *attempts) attempt(a *graph.Attempt, e *entry) (err error) {
 // timed follows an attempt that was timed.
 func (j *attempts) timed(a *graph.Attempt, e *entry, start time.Time) {
 	took := j.cfg.Now().Sub(start)
-	if j.task.sampled%sampleEvery == 1 && j.cfg.Sample != nil {
+	if *j.sampled%sampleEvery == 1 && j.cfg.Sample != nil {
 		j.cfg.Sample(e.cell.Labels, took)
 	}
 	if j.slow = took > time.Millisecond; j.slow {
@@ -145,7 +148,7 @@ func (j *attempts) fail(a *graph.Attempt, e *entry, err error) (done, goOn bool)
 	e.trouble.stamp(f, j.cfg.Now())
 	j.judge.classify(f)
 
-	v := j.judge.presume(f, &j.task.outage, e.trouble == nil)
+	v := j.judge.presume(f, j.outage, e.trouble == nil)
 	if v == nil {
 		if v = j.judge.ask(a.Context, f); v == nil {
 			return false, false

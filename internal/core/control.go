@@ -51,6 +51,12 @@ func (c *Core) Unhalt() bool {
 func (c *Core) unhalt(t *task) {
 	c.sweepAll() // Whatever the barrier stopped must be aside, or some of it would overtake the rest.
 	t.halt, t.barrier = nil, noBarrier
+	// A later record whose letter is on its way will halt the partition in its turn.
+	for p := range c.unstored() {
+		if p.thenFail && p.entry.task == t {
+			t.barrier = min(t.barrier, p.entry.arrival)
+		}
+	}
 	byArrival := func(a, b *entry) int { return cmp.Compare(a.arrival, b.arrival) }
 	for _, e := range slices.SortedFunc(t.entries(), byArrival) {
 		for i := 0; e.released && i < len(e.outputs); i++ {
@@ -113,6 +119,8 @@ func (c *Core) skip(e *entry, last *handlers.Failure) {
 	// A job may be reading the entry, so it is marked when the next one is made.
 	if t.job != nil {
 		t.job.cancel()
+	} else if t.pool != nil {
+		t.pool.hurry(e)
 	}
 	t.resumeAt, e.trouble.due = time.Time{}, time.Time{}
 	t.lot.ready.reorder()

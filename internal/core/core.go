@@ -145,6 +145,9 @@ type Core struct {
 	// probeTurn is the task that is asked first, so that probes come from each in turn.
 	probeTurn int
 
+	// running counts the jobs of pools. poolTurn is the task that was last asked for one.
+	running, poolTurn int
+
 	paused   bool
 	failure  *handlers.Failure
 	progress []tally.Progress
@@ -219,6 +222,7 @@ func (c *Core) Step() Effects {
 	for i, first := 0, c.probeTurn; i < len(c.tasks); i++ {
 		c.stepTask(c.tasks[(first+i)%len(c.tasks)])
 	}
+	c.stepPools()
 	c.stepFlow()
 	c.tidy()
 	c.publish()

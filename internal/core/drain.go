@@ -21,9 +21,8 @@ func (c *Core) Partitions() []port.Partition {
 func (c *Core) Drain(partitions []port.Partition, patience time.Time) {
 	for _, partition := range partitions {
 		if t := c.byName[partition]; t != nil {
-			if t.draining, t.patience = true, patience; t.job != nil {
-				t.job.cancel()
-			}
+			t.draining, t.patience = true, patience
+			t.interrupt()
 		}
 	}
 	for _, r := range c.rulings {
@@ -68,6 +67,8 @@ func (c *Core) Unconfirmed() int {
 		if t.draining {
 			if count += t.working; t.job != nil {
 				count++
+			} else if t.pool != nil {
+				count += c.unfinished(t)
 			}
 			if c.txn != nil && c.owes(t) {
 				count += max(t.entered, 1)
@@ -111,8 +112,8 @@ func (c *Core) drop(t *task) {
 			c.parkedBytes -= parkedSize(e)
 		}
 	}
+	t.cancelJobs(0)
 	if j := t.job; j != nil {
-		j.cancel()
 		c.parkedBytes -= j.reserved
 		j.reserved, j.lines = 0, nil
 	}

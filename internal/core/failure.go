@@ -99,9 +99,7 @@ func (c *Core) stopFor(e *entry, v *verdict) {
 func (c *Core) stopAt(e *entry) {
 	t := e.task
 	t.barrier, c.unswept = min(t.barrier, e.arrival), true
-	if t.job != nil {
-		t.job.cancel()
-	}
+	t.cancelJobs(t.barrier)
 	if c.probe != nil && c.probe.task == t {
 		c.probe = nil
 	}
@@ -130,9 +128,7 @@ func (c *Core) failStream(f *handlers.Failure) {
 	}
 	c.failure = f
 	for _, t := range c.tasks {
-		if t.job != nil {
-			t.job.cancel()
-		}
+		t.interrupt()
 	}
 }
 

@@ -22,6 +22,11 @@ type verdict struct {
 	letter *handlers.Letter
 }
 
+// releases reports whether the verdict on an attempt lets its record go, to be skipped or dead-lettered.
+func (v *verdict) releases() bool {
+	return v.decision.Action() == handlers.ActionContinue || v.decision.Action() == handlers.ActionDeadLetter
+}
+
 // judge applies a stream's policy. It is shared by the core and its jobs.
 type judge struct {
 	root      context.Context

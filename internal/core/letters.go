@@ -6,6 +6,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"iter"
 	"slices"
 	"time"
 
@@ -56,14 +57,32 @@ func (b *postbox) open(ctx context.Context, cfg *Config) error {
 	return b.writer.use(ctx, nil)
 }
 
-// storedThrough reports whether no letter up to serial is still waiting, for its sink or for a transaction.
+// unstored yields the letters that wait for their sink, or for a stand-in's transaction.
+func (c *Core) unstored() iter.Seq[*posted] {
+	return func(yield func(*posted) bool) {
+		for _, p := range c.letters.waiting {
+			if !yield(p) {
+				return
+			}
+		}
+		for _, t := range c.tasks {
+			for _, e := range t.offside {
+				if e.standsIn() && e.wanted() && !yield(e.letter) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// storedThrough reports whether every letter up to serial is stored.
 func (c *Core) storedThrough(serial uint64) bool {
-	for _, t := range c.tasks {
-		if slices.ContainsFunc(t.offside, func(e *entry) bool { return e.standsIn() && e.wanted() && e.letter.serial <= serial }) {
+	for p := range c.unstored() {
+		if p.serial <= serial {
 			return false
 		}
 	}
-	return !slices.ContainsFunc(c.letters.waiting, func(p *posted) bool { return p.serial <= serial })
+	return true
 }
 
 // newLetter takes the record from the entry, since user code has had the one in f.

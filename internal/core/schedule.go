@@ -23,7 +23,7 @@ func (c *Core) stepTask(t *task) {
 		}
 		return
 	}
-	stopped := c.paused || c.failure != nil || c.root.Err() != nil || t.draining || t.barrier != noBarrier
+	stopped := t.pool != nil || c.paused || c.failure != nil || c.root.Err() != nil || t.draining || t.barrier != noBarrier
 	budget := c.outputBudget() - t.outBytes
 	if stopped || t.heldBy != nil || budget <= 0 || (t.next == nil && len(t.lot.ready) == 0) || !c.reached(t.resumeAt) {
 		return
@@ -36,7 +36,7 @@ func (c *Core) stepTask(t *task) {
 		limit, probing = 1, true
 	}
 
-	j := &attempts{nodes: len(c.nodes), cfg: &c.cfg, judge: c.judge, task: t, budget: budget}
+	j := &attempts{nodes: len(c.nodes), cfg: &c.cfg, judge: c.judge, task: t, budget: budget, outage: &t.outage, sampled: &t.sampled}
 	// Parked records go first, but not as probes: they have failed before, and may never succeed.
 	c.takeParked(j, limit/2)
 	bytes := c.takeFresh(j, limit)
@@ -101,19 +101,23 @@ func (c *Core) harvest(t *task) {
 		return
 	}
 	for done := int(j.done.Load()); j.taken < done; j.taken++ {
-		e := j.entries[j.taken]
-		v, deferred := e.verdict, e.deferred
-		e.verdict, e.deferred = nil, false
-		switch {
-		case deferred && e.parked == nil:
-			c.park(e)
-		case deferred:
-		case v == nil:
-			t.cause = nil
-			c.release(e)
-		default:
-			c.applyVerdict(e, v)
-		}
+		c.take(j.entries[j.taken])
+	}
+}
+
+// take acts on what a job has handed back in the entry.
+func (c *Core) take(e *entry) {
+	v, deferred := e.verdict, e.deferred
+	e.verdict, e.deferred = nil, false
+	switch {
+	case deferred && e.parked == nil:
+		c.park(e)
+	case deferred:
+	case v == nil:
+		e.task.cause = nil
+		c.release(e)
+	default:
+		c.applyVerdict(e, v)
 	}
 }
 
@@ -171,7 +175,9 @@ func (c *Core) release(e *entry) {
 	if e.parked != nil {
 		e.parked.line.released++
 	} else {
-		t.next = e.next
+		if t.pool == nil {
+			t.next = e.next
+		}
 		t.inBytes -= e.size
 		share = e.size / max(len(e.outputs), 1)
 	}

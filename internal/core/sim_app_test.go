@@ -41,6 +41,8 @@ type script struct {
 	once bool
 	// stopped is set once a letter of it was to stop the stream.
 	stopped bool
+	// passed is set once an attempt has succeeded, and condemned once a handler has let it go.
+	passed, condemned bool
 
 	written                            map[string]int
 	skipped, lettered, committedLetter bool
@@ -79,6 +81,7 @@ func (w *world) topology() *graph.Stream {
 			if s := w.script(r.Origin); string(r.Value) != string(s.Value) || !r.Headers.Equal(s.Headers) {
 				w.failf("G6: an attempt of %s saw an earlier one's changes", r.Origin)
 			}
+			w.checkKeyOrder(w.script(r.Origin))
 			r.Value[0]++
 			r.Headers.Set("message-type", []byte("changed"))
 			w.succeeded = append(w.succeeded, false)
@@ -95,12 +98,24 @@ func (w *world) topology() *graph.Stream {
 	return (*graph.Topology)(topo).Streams()[0]
 }
 
+// checkKeyOrder is called for each attempt. In a calm world, each earlier record of the key has had its last.
+func (w *world) checkKeyOrder(s *script) {
+	for _, earlier := range w.scripts[s.Partition][:s.Offset] {
+		done := earlier.filtered || earlier.passed || earlier.condemned
+		if !done && s.Key != nil && string(earlier.Key) == string(s.Key) && w.calm {
+			w.failf("%s was attempted before %s, which has the same key, was done with", s.Origin(), earlier.Origin())
+		} else if !done && w.cfg.Concurrency > 1 {
+			overtakes++
+		}
+	}
+}
+
 var errScripted = errors.New("scripted")
 
 func (w *world) risky(_ context.Context, r bytesRecord) error {
 	s := w.script(r.Origin)
 	if !s.poison && s.flaky == 0 {
-		w.succeeded[parseOutput(r.Value).attempt] = true
+		w.succeeded[parseOutput(r.Value).attempt], s.passed = true, true
 		return nil
 	}
 	w.callbackFailures++
@@ -156,9 +171,10 @@ func (w *world) handle(_ context.Context, f handlers.Failure) handlers.Decision 
 	case !permanent || w.chance(0.2):
 		return handlers.Retry(time.Duration(w.rand.IntN(4)) * 40 * time.Millisecond)
 	case s.skips:
-		s.skipped = true
+		s.skipped, s.condemned = true, true
 		return handlers.Continue()
 	}
+	s.condemned = true
 	return handlers.DeadLetter()
 }
 

@@ -27,8 +27,8 @@ func TestSimulation(t *testing.T) {
 	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
 		newWorld(t, seed).run()
 	}
-	if *seeds >= 900 && min(rewinds, aborts, rewritten) == 0 {
-		t.Errorf("a path was never reached: %d rewinds, %d aborts, %d letters trimmed", rewinds, aborts, rewritten)
+	if *seeds >= 900 && min(rewinds, overtakes, aborts, rewritten) == 0 {
+		t.Errorf("a path was never reached: %d rewinds, %d overtakes, %d aborts, %d letters trimmed", rewinds, overtakes, aborts, rewritten)
 	}
 }
 
@@ -43,8 +43,8 @@ func TestSimulationRepeats(t *testing.T) {
 	}
 }
 
-// rewinds shows that the simulation reaches that path.
-var rewinds int
+// These show that the simulation reaches those paths.
+var rewinds, overtakes, aborts, rewritten int
 
 type world struct {
 	t    *testing.T
@@ -107,14 +107,17 @@ func newWorld(t *testing.T, seed uint64) *world {
 	w.calm, w.parking = w.chance(0.3), w.chance(0.5)
 	w.stormy, w.maxBatch, w.outputPartitions = !w.calm, 1+w.rand.IntN(40), 1+w.rand.Int32N(3)
 	w.createdB = w.now.Add(time.Duration(w.rand.IntN(2)*w.rand.IntN(3000)) * time.Millisecond)
-	once := seed%3 == 0
-	w.fenced = !w.parking && (!once || w.chance(0.5))
+	once, concurrency := seed%3 == 0, 0
+	if seed%3 == 1 && !w.parking {
+		concurrency = 2 + w.rand.IntN(8)
+	}
+	w.fenced = !w.parking && concurrency == 0 && (!once || w.chance(0.5))
 	w.writeScripts(once)
 	w.cfg = core.Config{
 		Graph: w.topology(), Env: handlers.Env{Group: "group"}, Policy: w.policy(), HaltPartition: w.chance(0.5),
 		TypeHeader: "message-type", BufferBytes: 4000 << w.rand.IntN(8), TopicIDs: map[string]string{source: "id"},
 		ParkingPartitions: 2, ParkingLimit: 1 << 20, Skips: map[record.Origin]*handlers.Failure{},
-		Tally: w.tally, Now: func() time.Time { return w.now }, Seed: seed,
+		Tally: w.tally, Now: func() time.Time { return w.now }, Seed: seed, Concurrency: concurrency,
 	}
 	if once {
 		w.chooseTransactions()

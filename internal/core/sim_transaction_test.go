@@ -16,9 +16,6 @@ import (
 
 const letterTopic = "letters"
 
-// aborts and rewritten show that the simulation reaches those paths.
-var aborts, rewritten int
-
 func (w *world) chooseTransactions() {
 	w.cfg.ExactlyOnce, w.cfg.CommitInterval = true, time.Duration(w.rand.IntN(3))*50*time.Millisecond
 	w.cfg.LookUp = func(_ context.Context, topic string) port.Topic { return w.lookUp(topic) }

@@ -52,12 +52,26 @@ func (c *Core) publish() {
 		if t.head != nil {
 			p.Oldest = time.Unix(0, t.head.fetched)
 		}
-		if p.Cause == nil && t.next != nil && t.next.trouble != nil {
-			p.Cause = t.next.trouble.last
+		if retried := t.retried(); p.Cause == nil && retried != nil {
+			p.Cause = retried.last
 		}
 		c.progress = append(c.progress, p)
 	}
 	c.cfg.Tally.Publish(c.progress, c.changed)
 	clear(c.changed)
 	c.changed = c.changed[:0]
+}
+
+// retried returns the history of a record that holds up the partition or its key, if there is one.
+func (t *task) retried() *trouble {
+	switch {
+	case t.pool == nil && t.next != nil:
+		return t.next.trouble
+	case t.pool == nil || t.head == nil:
+	case !t.head.released && t.head.trouble != nil:
+		return t.head.trouble
+	case len(t.pool.waiting) > 0:
+		return t.pool.waiting[0].entries[0].trouble
+	}
+	return nil
 }

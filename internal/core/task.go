@@ -26,7 +26,7 @@ type task struct {
 	cells     map[string]*cell
 
 	// head to tail are the entries without an outcome that are not parked, in order of offset.
-	// next is the first of them that is not released; none after it is.
+	// next is the first of them that is not released; none after it is. With a pool, next is the first that has not joined it.
 	head, next, tail *entry
 	lot              lot
 	// entered counts its entries in the transaction. Those in the list go from head to lastEntered.
@@ -44,7 +44,9 @@ type task struct {
 	// pending counts entries without an outcome. working counts outputs and letters in queues.
 	pending, working int
 
-	job *attempts
+	// A task has either a pool, or one job at a time.
+	pool *pool
+	job  *attempts
 	// outage and sampled are the job's while there is one.
 	outage  outage
 	sampled uint
@@ -94,6 +96,10 @@ func (c *Core) Assign(a Assignment) {
 		partition: a.Partition, topicID: c.cfg.TopicIDs[a.Partition.Topic], isRedrive: a.Partition.Topic != c.cfg.Graph.Topic(),
 		types: map[string]messageType{}, position: a.Position, committed: a.Committed, end: a.End, barrier: noBarrier,
 		cells: map[string]*cell{},
+	}
+	// Records that were parked before Concurrency was turned on keep the partition in order.
+	if c.cfg.Concurrency > 1 && len(a.Parked) == 0 {
+		t.pool = &pool{byKey: map[string]*chain{}}
 	}
 	c.tasks = append(c.tasks, t)
 	c.byName[a.Partition] = t

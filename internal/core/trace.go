@@ -83,7 +83,7 @@ func (e *entry) endSends() {
 
 // returnSpans ends the spans of a task that is gone, once no job has its entries.
 func (c *Core) returnSpans(t *task) {
-	if c.cfg.Tracer != nil && t.gone && t.job == nil {
+	if c.cfg.Tracer != nil && t.gone && t.job == nil && (t.pool == nil || len(t.pool.jobs) == 0) {
 		for e := range t.entries() {
 			e.endSpans("returned")
 		}
