@@ -11,6 +11,8 @@ import (
 // Backoff is a Handler that retries with growing delays, and then asks another.
 // Its zero value makes three attempts and fails.
 type Backoff struct {
+	_ struct{} // Literals must name their fields, so that more can be added.
+
 	// Attempts limits the attempts, counting the first. Zero means 3, or no limit if Within is set.
 	// Negative means no limit.
 	Attempts int

@@ -39,6 +39,8 @@ const (
 
 // Failure is one failed attempt. As an error, it is how a stream reports why it waits or stopped.
 type Failure struct {
+	_ struct{} // Literals must name their fields, so that more can be added.
+
 	// Record is a copy of the source record, whatever the stage.
 	// Its Topic is empty if the failure concerns no record, which only observers are shown.
 	Record record.Record

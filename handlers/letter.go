@@ -8,6 +8,8 @@ import (
 
 // Letter is a record that failed, with the reason.
 type Letter struct {
+	_ struct{} // Literals must name their fields, so that more can be added.
+
 	// ID is the same each time that this group fails on this record, so it identifies repeats after a crash.
 	// It changes when the topic is recreated or the record is redriven.
 	ID string

@@ -8,6 +8,8 @@ import (
 // Policy is a stream's answer to failure. The zero value stops the stream at the first failed
 // record, and waits out outages.
 type Policy struct {
+	_ struct{} // Literals must name their fields, so that more can be added.
+
 	// Deserialization is asked about StageDeserialize. Nil means Fail.
 	Deserialization Handler
 	// Inner is asked about StageProcess and StageSerialize. Nil means Fail.
@@ -37,6 +39,8 @@ type Policy struct {
 // Parking sets aside a record whose deserialization or inner handler says Retry, together with later
 // records of its key. Parked records are kept in a compacted topic, so they survive a crash.
 type Parking struct {
+	_ [0]func() // No == and no unkeyed literals, so that any field can be added.
+
 	// Topic keeps the parked records of one stream. Empty means <group>.parked.
 	Topic string
 	// MaxBytes limits the memory that parked records take. Past it, a retry holds up its partition.
@@ -47,6 +51,8 @@ type Parking struct {
 // Tolerance caps the records that one instance of a stream may skip or dead-letter, so that a
 // failure of everything does not empty a topic into letters.
 type Tolerance struct {
+	_ [0]func() // No == and no unkeyed literals, so that any field can be added.
+
 	// Max is how many are allowed within Window. Negative means no cap.
 	Max int
 	// Window is how long each one counts. Zero means 1 minute.
@@ -59,6 +65,8 @@ type Tolerance struct {
 // Redrive makes a stream also read a topic that no other group reads. A letter written there, in the
 // form of deadletter.ToRecord, is processed as the record that it once was.
 type Redrive struct {
+	_ [0]func() // No == and no unkeyed literals, so that any field can be added.
+
 	// Topic is the stream's redrive topic. Empty means <group>.redrive.
 	Topic string
 }

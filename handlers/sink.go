@@ -30,6 +30,8 @@ type Writer interface {
 
 // Env tells a sink which stream it serves.
 type Env struct {
+	_ [0]func() // No == and no unkeyed literals, so that any field can be added.
+
 	App, Stream, Group string
 	// Topic is the stream's source.
 	Topic  string

@@ -16,6 +16,8 @@ const NoType = "N/A"
 
 // Record is a Kafka record as it is on the wire.
 type Record struct {
+	_ struct{} // Literals must name their fields, so that more can be added.
+
 	Topic     string
 	Partition int32
 	Offset    int64

@@ -10,6 +10,8 @@ import (
 
 // Description is a topology drawn in two forms.
 type Description struct {
+	_ [0]func() // No == and no unkeyed literals, so that any field can be added.
+
 	// Text is a tree for terminals and logs.
 	Text string
 	// Mermaid is a flowchart in the Mermaid language.

@@ -10,6 +10,8 @@ import (
 
 // Record is a decoded record, as callbacks see it.
 type Record[K, V any] struct {
+	_ struct{} // Literals must name their fields, so that more can be added.
+
 	Key   K
 	Value V
 	// NullKey and NullValue say that the key or the value is null, and not merely zero or empty.

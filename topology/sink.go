@@ -20,6 +20,8 @@ type Sink[K, V any] interface {
 
 // SinkEnv tells a sink which stream it serves.
 type SinkEnv struct {
+	_ [0]func() // No == and no unkeyed literals, so that any field can be added.
+
 	App, Stream, Group string
 	Logger             *slog.Logger
 }
@@ -51,6 +53,8 @@ type Position struct {
 // fills half of the stream's buffer. It never ends between two outputs of one source record, nor
 // before the dead letters of earlier records are stored.
 type SinkOptions struct {
+	_ [0]func() // No == and no unkeyed literals, so that any field can be added.
+
 	// MaxRecords is the number of records that fills a batch. Zero means 10,000.
 	MaxRecords int
 	// MaxBytes is the size of the source records that fills a batch. Zero means 8 MiB.
@@ -70,7 +74,7 @@ func (s *Stream[K, V]) ToSink(name string, sink Sink[K, V], options SinkOptions)
 		MaxAge:        cmp.Or(options.MaxAge, time.Second),
 		InOffsetOrder: options.InOffsetOrder,
 		Open: func(ctx context.Context, env graph.SinkEnv) (graph.SinkWriter, error) {
-			writer, err := sink.Open(ctx, SinkEnv(env))
+			writer, err := sink.Open(ctx, SinkEnv{App: env.App, Stream: env.Stream, Group: env.Group, Logger: env.Logger})
 			if err != nil {
 				return nil, err
 			}
