@@ -1,8 +1,9 @@
 // Package topology declares what an app does with its records: sources, and the nodes below them.
 // It does no I/O; package processor runs what it builds.
 //
-// Callbacks for one partition run one at a time, in order. Those for different partitions run at
-// once, so guard any state that they share. A callback may run more than once for a record.
+// Callbacks for one partition run one at a time, in order; with the setting Concurrency, only those
+// for one key do. Others run at once, so guard any state that they share. A callback may run more
+// than once for a record.
 package topology
 
 import (
