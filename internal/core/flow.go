@@ -9,7 +9,7 @@ import (
 
 // slowAfter is how long a partition may keep the buffer full before the others fetch without it.
 // Pausing throws away what the client has fetched ahead, so a stream that is merely busy is not paused.
-const slowAfter = 100 * time.Millisecond
+const slowAfter = 400 * time.Millisecond
 
 // starvedAfter is how long paused partitions may leave the others no room, before they give records back.
 const starvedAfter = time.Second

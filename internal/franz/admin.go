@@ -111,8 +111,9 @@ func firstError(errs ...error) error {
 
 func (c *client) StartAtEnd(ctx context.Context, group, topic string) error {
 	doing := "starting group " + group + " at the end"
-	committed, err := c.admin.FetchOffsets(ctx, group)
-	if err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
+	committed, err := c.admin.FetchOffsets(kadm.RequireStable(ctx), group)
+	// A partition that could not be read would make the group look new.
+	if err = firstError(err, committed.Error()); err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
 		return c.explain(err, doing)
 	}
 	for _, offset := range committed[topic] {

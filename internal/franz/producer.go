@@ -122,7 +122,6 @@ func (c *client) Send(to port.Partition, records []*record.Record, done func(int
 	p, err := c.acquire() // Now, so that an Abort that follows cannot miss it.
 	if err == nil && c.transactional() {
 		c.txn.open.Store(true)
-		c.txn.wrote.Store(true)
 	}
 	go func() {
 		if err != nil {
@@ -132,6 +131,7 @@ func (c *client) Send(to port.Partition, records []*record.Record, done func(int
 		cuts := p.cuts.Load()
 		acknowledged, err := p.write(to, records)
 		if err == nil {
+			c.txn.wrote.Store(true)
 			c.release(p, false)
 			done(acknowledged, nil)
 			return
