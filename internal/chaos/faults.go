@@ -94,6 +94,15 @@ func between(random *rand.Rand, least, most time.Duration) time.Duration {
 	return (least + time.Duration(random.Int64N(int64(most-least)))).Round(10 * time.Millisecond)
 }
 
+// linger waits a while for a fault to have something to hit, since another may have stopped all work.
+func linger(ctx context.Context, ready func() bool) {
+	for deadline := time.Now().Add(5 * time.Second); !ready() && time.Now().Before(deadline); {
+		if !sleep(ctx, 50*time.Millisecond) {
+			return
+		}
+	}
+}
+
 // mortals are the members that may be killed or restarted. The first never is, so that a leak can show.
 func (t *trial) mortals() []*member { return t.members[1:] }
 
@@ -101,6 +110,7 @@ func (t *trial) kill(ctx context.Context, random *rand.Rand) error {
 	m, length := t.mortals()[random.IntN(len(t.mortals()))], between(random, 0, app.SessionTimeout+time.Second)
 	m.turn.Lock()
 	defer m.turn.Unlock()
+	linger(ctx, m.current().working)
 	t.note("kill: %s gets kill -9, and is down for %v", m.name, length)
 	m.kill()
 	if !sleep(ctx, length) {
@@ -115,6 +125,7 @@ func (t *trial) freeze(ctx context.Context, random *rand.Rand) error {
 	m, length := t.members[random.IntN(len(t.members))], app.SessionTimeout+between(random, 2*time.Second, 4*time.Second)
 	m.turn.Lock()
 	defer m.turn.Unlock()
+	linger(ctx, m.current().working)
 	t.note("freeze: %s gets SIGSTOP for %v", m.name, length)
 	m.current().signal(syscall.SIGSTOP)
 	sleep(ctx, length)
@@ -232,6 +243,7 @@ func (t *trial) registryOutage(ctx context.Context, random *rand.Rand) error {
 	t.note("registry: it %s for %v", []string{"answers 503", "answers 429", "hangs up", "does not answer"}[i], length)
 	answer := []http.Handler{registrytest.Unavailable(), registrytest.Throttled(), registrytest.Disconnect(), registrytest.Hang()}[i]
 	rule := t.registry.Script(registrytest.Script{Answer: answer})
+	linger(ctx, func() bool { return rule.Hits() > 0 })
 	sleep(ctx, length)
 	rule.Stop()
 	t.note("  the registry is back, having failed %d requests", rule.Hits())
@@ -244,8 +256,9 @@ func (t *trial) sinkOutage(ctx context.Context, random *rand.Rand) error {
 	defer t.storeTurn.Unlock()
 	t.note("sink: the store %s for %v", []string{"answers 503", "takes batches and hangs up"}[i], length)
 	t.store.set([]health{unavailable, silent}[i])
+	linger(ctx, func() bool { return t.store.failures() > 0 })
 	sleep(ctx, length)
+	t.note("  the store is back, having failed %d requests", t.store.failures())
 	t.store.set(up)
-	t.note("  the store is back")
 	return nil
 }

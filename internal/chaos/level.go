@@ -12,8 +12,8 @@ import (
 const (
 	// goroutineSlack covers connections and partitions that a process has at its end and lacked at its start.
 	goroutineSlack = 30
-	// heapSlack covers buffers that have grown to their limit.
-	heapSlack  = app.BufferBytes
+	// heapSlack covers buffers and queues that a backlog has grown to their limit.
+	heapSlack  = 2 * app.BufferBytes
 	minSamples = 4
 )
 

@@ -104,6 +104,14 @@ func (l *life) sampled() []app.Sample {
 	return slices.Clone(l.samples)
 }
 
+// working says whether the process has just been processing records.
+func (l *life) working() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	n := len(l.samples)
+	return n > 1 && l.samples[n-1].Calls > l.samples[n-2].Calls && time.Since(l.samples[n-1].Time) < time.Second
+}
+
 func (m *member) log() string { return filepath.Join(m.trial.dir, m.name+".log") }
 
 func (m *member) current() *life { return m.lives[len(m.lives)-1] }
@@ -185,10 +193,10 @@ func (m *member) dump(ctx context.Context) {
 
 // saveSamples writes those of every process as a table.
 func (m *member) saveSamples() error {
-	table := []byte("process,time,state,goroutines,heap,partitions,parked,retries,outages\n")
+	table := []byte("process,time,state,goroutines,heap,partitions,parked,calls,retries,outages\n")
 	for i, l := range m.lives {
 		for _, s := range l.sampled() {
-			table = fmt.Appendf(table, "%d,%s,%s,%d,%d,%d,%d,%d,%d\n", i+1, s.Time.Format(clock), s.State, s.Goroutines, s.Heap, s.Partitions, s.Parked, s.Retries, s.Outages)
+			table = fmt.Appendf(table, "%d,%s,%s,%d,%d,%d,%d,%d,%d,%d\n", i+1, s.Time.Format(clock), s.State, s.Goroutines, s.Heap, s.Partitions, s.Parked, s.Calls, s.Retries, s.Outages)
 		}
 	}
 	return os.WriteFile(filepath.Join(m.trial.dir, m.name+".csv"), table, 0o644)

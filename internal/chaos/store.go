@@ -21,6 +21,8 @@ const (
 type store struct {
 	mu     sync.Mutex
 	health health
+	// failed counts the requests since health was set, unless that is up.
+	failed int
 	has    map[int]bool
 }
 
@@ -29,6 +31,9 @@ func (s *store) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	err := json.NewDecoder(r.Body).Decode(&numbers)
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.health != up {
+		s.failed++
+	}
 	if err != nil || s.health == unavailable {
 		w.WriteHeader(http.StatusServiceUnavailable)
 		return
@@ -45,7 +50,13 @@ func (s *store) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 func (s *store) set(h health) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.health = h
+	s.health, s.failed = h, 0
+}
+
+func (s *store) failures() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.failed
 }
 
 func (s *store) holds(number int) bool {

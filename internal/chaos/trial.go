@@ -255,7 +255,8 @@ func (t *trial) settle(ctx context.Context, sent int) error {
 	return context.Cause(ctx)
 }
 
-// judgeLevels looks at each member's last process, once that has been sampled with no backlog.
+// judgeLevels looks at each member's last process, once that has been sampled twice with no backlog.
+// A sync.Pool takes two collections to empty.
 func (t *trial) judgeLevels(ctx context.Context) {
 	calm := time.Now()
 	for i, m := range t.members {
@@ -266,7 +267,7 @@ func (t *trial) judgeLevels(ctx context.Context) {
 			samples := l.sampled()
 			found, judged = levelOf(samples)
 			// A mortal's last process may be too young to judge.
-			if isClosed(l.done) || (samples[len(samples)-1].Time.After(calm) && (judged || i > 0)) {
+			if isClosed(l.done) || (samples[max(len(samples)-2, 0)].Time.After(calm) && (judged || i > 0)) {
 				return nil
 			}
 			return errors.New("there are too few")

@@ -76,8 +76,9 @@ type Sample struct {
 	// Heap is the bytes that are live after a collection.
 	Heap               int
 	Partitions, Parked int
-	// Retries counts transient failures so far, and Outages the failures that were waited out.
-	Retries, Outages int64
+	// Calls counts records that reached the callback so far, Retries its transient failures, and
+	// Outages the failures that were waited out.
+	Calls, Retries, Outages int64
 }
 
 // Run runs the app until ctx ends, and writes samples. It returns an error if the stream failed or ended unasked.
@@ -87,7 +88,8 @@ func Run(ctx context.Context, c Config, samples io.Writer, logger *slog.Logger) 
 		return err
 	}
 	defer schemas.Close()
-	topo, err := build(c, schemas)
+	w := newWorker(c.Mode)
+	topo, err := build(c, schemas, w)
 	if err != nil {
 		return err
 	}
@@ -112,7 +114,7 @@ func Run(ctx context.Context, c Config, samples io.Writer, logger *slog.Logger) 
 	sampler.Go(func() {
 		for lines := json.NewEncoder(samples); sampling.Err() == nil; pause(sampling, sampleEvery) {
 			s := measure(app)
-			s.Retries, s.Outages = retries.Load(), outages.Load()
+			s.Calls, s.Retries, s.Outages = w.calls.Load(), retries.Load(), outages.Load()
 			_ = lines.Encode(s) // The reader misses the samples, and says so.
 		}
 	})

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/spillway-streams/spillway/handlers"
@@ -45,7 +46,7 @@ type message = topology.Record[[]byte, event]
 
 var errTransient = errors.New("not ready yet")
 
-func build(c Config, schemas *registry.Client) (*topology.Topology, error) {
+func build(c Config, schemas *registry.Client, w *worker) (*topology.Topology, error) {
 	schema, err := registry.Parse(registry.Avro, `{"type":"record","name":"Event","fields":[`+Fields+`]}`)
 	if err != nil {
 		return nil, err
@@ -53,10 +54,6 @@ func build(c Config, schemas *registry.Client) (*topology.Topology, error) {
 	events, err := registry.AvroOf[event](schemas, schema, registry.Options{})
 	if err != nil {
 		return nil, err
-	}
-	w := &worker{trouble: time.Millisecond, dawdles: c.Mode.Concurrency > 1}
-	if c.Mode.Parking {
-		w.trouble = 1500 * time.Millisecond // Long enough to be committed as parked.
 	}
 	b := topology.New()
 	wanted := topology.Source(b, c.Names.Source, serde.Bytes(), events).Filter("wanted", func(_ context.Context, m message) (bool, error) {
@@ -77,13 +74,23 @@ type worker struct {
 	trouble time.Duration
 	// dawdles makes some calls slow, so that concurrent records finish out of order.
 	dawdles bool
+	calls   atomic.Int64
 
 	mu sync.Mutex
 	// recent and older hold those times. Dropping the older keeps the heap level.
 	recent, older map[int64]time.Time
 }
 
+func newWorker(mode Mode) *worker {
+	w := &worker{trouble: time.Millisecond, dawdles: mode.Concurrency > 1}
+	if mode.Parking {
+		w.trouble = 1500 * time.Millisecond // Long enough to be committed as parked.
+	}
+	return w
+}
+
 func (w *worker) work(_ context.Context, m message) (event, error) {
+	w.calls.Add(1)
 	e := m.Value
 	if w.dawdles && e.Number%50 == 0 {
 		time.Sleep(2 * time.Millisecond)
