@@ -79,6 +79,16 @@ var conformance = []func(*testing.T){
 	TestShutdownSitsOutNoRetryOrOutage,
 	TestAnAppRunsOnce,
 	TestACallbackThatEndsItsGoroutineFailsTheStream,
+
+	TestLeadersAndCoordinatorsThatMoveRepeatNothing,
+	TestAWriteWhoseAnswerIsLostAppearsOnce,
+	TestABrokerThatHasLostTheProducersStateLosesNoRecord,
+	TestPartitionsAddedToTheSourceAreRead,
+	TestBatchesThatCompactionHasEmptiedArePassed,
+	TestAnExpelledMemberGoesOnFromTheGroupsCommit,
+
+	TestASaramaGroupCanBeTakenOverOnceItsMembersAreGone,
+	TestFNV1aPutsKeysWhereGokasProducerDoes,
 }
 
 func TestOnSarama(t *testing.T) {
@@ -108,7 +118,7 @@ func chooseClient(t *testing.T, config *processor.Config, useSarama bool) {
 	if config.FranzOptions = append(quickGroup(), config.FranzOptions...); !useSarama {
 		return
 	}
-	probe, err := kgo.NewClient(append(config.FranzOptions, kgo.SeedBrokers(config.Brokers...), kgo.DisableClientMetrics())...)
+	probe, err := kgo.NewClient(append(config.FranzOptions, kgo.SeedBrokers(config.Brokers...), kgo.DisableClientMetrics(), kgo.MetadataMinAge(time.Second))...)
 	must(t, err)
 	defer probe.Close()
 	translated := quickSarama()

@@ -95,7 +95,7 @@ func (c *client) Spans(ctx context.Context, names ...string) (map[port.Partition
 	var asking sync.WaitGroup
 	for address, partitions := range led {
 		asking.Go(func() {
-			some, someErr := c.spansAt(ctx, address, partitions)
+			some, someErr := c.spansAt(ctx, address, partitions...)
 			mu.Lock()
 			defer mu.Unlock()
 			maps.Copy(spans, some)
@@ -106,7 +106,7 @@ func (c *client) Spans(ctx context.Context, names ...string) (map[port.Partition
 	return spans, c.explain(err, "listing offsets")
 }
 
-func (c *client) spansAt(ctx context.Context, address string, partitions []port.Partition) (spans map[port.Partition]port.Span, err error) {
+func (c *client) spansAt(ctx context.Context, address string, partitions ...port.Partition) (spans map[port.Partition]port.Span, err error) {
 	// In this order, a log that grows meanwhile cannot give Start > Stable or Stable > End.
 	questions := [...]struct {
 		at        int64

@@ -71,9 +71,6 @@ func (c *client) lookUp(ctx context.Context, names ...string) (topics map[string
 		return nil, nil // To sarama, no topics means all.
 	}
 	err = c.anyBroker(ctx, func(address string) (err error) {
-		// So that there is time for another broker, if this one is silent.
-		ctx, cancel := context.WithTimeout(ctx, c.config.Net.ReadTimeout)
-		defer cancel()
 		topics, err = c.lookUpAt(ctx, address, names)
 		return err
 	})

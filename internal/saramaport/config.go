@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/IBM/sarama"
+	"github.com/rcrowley/go-metrics"
 
 	"github.com/spillway-streams/spillway/internal/driver"
 )
@@ -61,7 +62,7 @@ func (d *Dialer) Check(app driver.Settings) []error {
 // the settings that apply, so that no other can break a guarantee or fail validation.
 func (d *Dialer) resolve(app driver.Settings) *sarama.Config {
 	user, config := &d.user, sarama.NewConfig()
-	config.Net, config.MetricRegistry = user.Net, user.MetricRegistry
+	config.Net, config.MetricRegistry = user.Net, lasting{user.MetricRegistry}
 	config.Admin.Timeout = user.Admin.Timeout
 	config.Producer.Timeout = user.Producer.Timeout
 	config.Producer.Compression, config.Producer.CompressionLevel = user.Producer.Compression, user.Producer.CompressionLevel
@@ -92,3 +93,8 @@ func (d *Dialer) resolve(app driver.Settings) *sarama.Config {
 	}
 	return config
 }
+
+// lasting keeps sarama's metrics. Each connection that ends would remove those that all of them share.
+type lasting struct{ metrics.Registry }
+
+func (lasting) Unregister(string) {}

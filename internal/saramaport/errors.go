@@ -1,7 +1,10 @@
 package saramaport
 
 import (
+	"context"
 	"errors"
+	"io"
+	"net"
 
 	"github.com/IBM/sarama"
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -32,11 +35,24 @@ func coded(err error) error {
 	if code, ok := errors.AsType[sarama.KError](err); ok && code != sarama.ErrNoError {
 		return &codeError{kerr.ErrorForCode(int16(code)), err}
 	}
+	// With the broker's message attached, a code can be matched and not extracted.
+	for _, code := range []sarama.KError{sarama.ErrSASLAuthenticationFailed, sarama.ErrIllegalSASLState, sarama.ErrUnsupportedSASLMechanism} {
+		if errors.Is(err, code) {
+			return &codeError{kerr.ErrorForCode(int16(code)), err}
+		}
+	}
 	return err
 }
 
 func (c *client) explain(err error, doing string) error {
 	return kafkaerr.Explain(err, doing, c.seeds)
+}
+
+// transient reports whether an outage is the network's or a broker's, and not an answer that cannot be read.
+func transient(err error) bool {
+	_, answered := errors.AsType[*codeError](err)
+	_, network := errors.AsType[net.Error](err)
+	return answered || network || isAny(err, io.EOF, io.ErrUnexpectedEOF, context.Canceled, sarama.ErrNotConnected)
 }
 
 func isAny(err error, targets ...error) bool {

@@ -15,6 +15,9 @@ import (
 	"github.com/spillway-streams/spillway/record"
 )
 
+// fetchVersion is the last that sarama has.
+const fetchVersion = 12
+
 // refetchAfter is how long a partition rests after a fetch that failed.
 const refetchAfter = 200 * time.Millisecond
 
@@ -44,6 +47,8 @@ type cursor struct {
 	// offset is the next to deliver, or -1 for the partition's start.
 	offset    int64
 	notBefore time.Time
+	// written is the leader epoch of the last batch read, or -1, and read that of the leader that served it.
+	written, read int32
 }
 
 // fetch is one request to a broker, and its result.
@@ -57,10 +62,17 @@ type part struct {
 	partition port.Partition
 	cursor    *cursor
 	epoch     int32
-	// from differs from asked once a start has been looked up.
+	// written is the cursor's, if the leader has changed since it last read, and otherwise -1.
+	written int32
+	// from differs from asked once a start has been looked up, or the log has been found truncated.
 	asked, from int64
 	block       *sarama.FetchResponseBlock
 	err         error
+}
+
+// hasNews reports whether the part moves its cursor.
+func (p *part) hasNews() bool {
+	return p.block != nil && (len(p.block.RecordsSet) > 0 || afterEmpty(p.block) > p.from || p.from != p.asked)
 }
 
 func newFetcher(c *client) *fetcher {
@@ -87,7 +99,7 @@ func (f *fetcher) update(change func()) {
 func (f *fetcher) assign(starts map[port.Partition]int64) {
 	f.update(func() {
 		for p, offset := range starts {
-			f.cursors[p] = &cursor{offset: offset}
+			f.cursors[p] = &cursor{offset: offset, written: -1}
 		}
 	})
 }
@@ -122,7 +134,7 @@ func (f *fetcher) Rewind(where func() map[port.Partition]int64) {
 		f.update(func() {
 			for p, offset := range offsets {
 				if f.cursors[p] != nil {
-					f.cursors[p] = &cursor{offset: offset}
+					f.cursors[p] = &cursor{offset: offset, written: -1}
 				}
 			}
 		})
@@ -156,7 +168,11 @@ func (f *fetcher) dispatch(ctx context.Context) {
 		if found, err := c.cluster.known(p.Topic).leaderOf(p.Number); err != nil {
 			f.stale, at.notBefore = true, now.Add(refetchAfter)
 		} else if !f.busy[found.address] {
-			parts[found.address] = append(parts[found.address], part{partition: p, cursor: at, epoch: found.epoch, asked: at.offset, from: at.offset})
+			one := part{partition: p, cursor: at, epoch: found.epoch, written: -1, asked: at.offset, from: at.offset}
+			if found.epoch != at.read {
+				one.written = at.written
+			}
+			parts[found.address] = append(parts[found.address], one)
 		}
 	}
 	for address, some := range parts {
@@ -181,15 +197,17 @@ func (f *fetcher) request(ctx context.Context, job *fetch) error {
 	c := f.client
 	for i := range job.parts {
 		if p := &job.parts[i]; p.from < 0 {
-			spans, err := c.spansAt(ctx, job.address, []port.Partition{p.partition})
+			spans, err := c.spansAt(ctx, job.address, p.partition)
 			p.from, p.err = spans[p.partition].Start, err
+		} else if p.written >= 0 {
+			p.from, p.err = c.resumeAt(ctx, job.address, p)
 		}
 	}
 	if err := c.fetchAt(ctx, job.address, job.parts); err != nil {
 		return err
 	}
 	for _, p := range job.parts {
-		if p.block != nil && len(p.block.RecordsSet) > 0 {
+		if p.hasNews() {
 			// sarama fetches by name, so only this shows that the records are not those of a new topic.
 			topics, err := c.lookUpAt(ctx, job.address, c.group.topics())
 			if err != nil {
@@ -205,7 +223,7 @@ func (f *fetcher) request(ctx context.Context, job *fetch) error {
 func (c *client) fetchAt(ctx context.Context, address string, parts []part) error {
 	settings := &c.config.Consumer
 	request := &sarama.FetchRequest{
-		Version: 12, MaxWaitTime: millis(settings.MaxWaitTime), MinBytes: settings.Fetch.Min, MaxBytes: c.fetchBytes,
+		Version: fetchVersion, MaxWaitTime: millis(settings.MaxWaitTime), MinBytes: settings.Fetch.Min, MaxBytes: c.fetchBytes,
 		Isolation: sarama.ReadCommitted, SessionEpoch: -1,
 	}
 	for _, p := range parts {
@@ -246,7 +264,9 @@ func (f *fetcher) finish(job *fetch, err error) {
 				f.stale, p.cursor.notBefore = true, time.Now().Add(refetchAfter)
 				p.err = f.explain(p.partition, p.err)
 			}
-			news = news || p.err != nil || (p.block != nil && (len(p.block.RecordsSet) > 0 || afterEmpty(p.block) > p.from))
+			if news = news || p.err != nil || p.hasNews(); p.block != nil && p.from == p.asked {
+				p.cursor.read = p.epoch
+			}
 		}
 		if news {
 			f.ready = append(f.ready, job)
@@ -260,73 +280,14 @@ func (f *fetcher) finish(job *fetch, err error) {
 // explain returns nil for what fetching again will mend.
 func (f *fetcher) explain(p port.Partition, err error) error {
 	doing := fmt.Sprintf("fetching %s[%d]", p.Topic, p.Number)
-	_, undecodable := errors.AsType[sarama.PacketDecodingError](err)
 	switch explained := f.client.explain(err, doing); {
 	case errors.Is(err, sarama.ErrDecompressedBatchTooLarge):
 		return handlers.Fatal(errinfo.Plain(fmt.Errorf("%s: %w; raise sarama.MaxDecompressedBatchSize", doing, err)))
 	case handlers.ClassOf(explained) == handlers.ClassFatal || errors.Is(err, port.ErrStale):
 		return explained
-	case handlers.ClassOf(explained) == handlers.ClassOutage && !undecodable:
+	case handlers.ClassOf(explained) == handlers.ClassOutage && transient(err):
 		return nil
 	}
 	// A new session starts from the commit, which is also when an offset that is out of range is dealt with.
 	return errinfo.Plain(fmt.Errorf("%s: %w: %w", doing, port.ErrRejoin, err))
-}
-
-func (f *fetcher) Poll(ctx context.Context, deliver func([]port.Batch)) error {
-	select {
-	case <-f.arrived:
-	case <-ctx.Done():
-		return nil
-	}
-	select {
-	case f.gate <- struct{}{}:
-		defer func() { <-f.gate }()
-	case <-ctx.Done():
-		signal(f.arrived)
-		return nil
-	}
-	var err error
-	f.update(func() { err = f.take() })
-	if len(f.batches) > 0 {
-		deliver(f.batches)
-	}
-	clear(f.records)
-	clear(f.batches)
-	f.records, f.batches = f.records[:0], f.batches[:0]
-	return err
-}
-
-// take turns the fetches that are ready into batches, and returns the error that needs the most action.
-func (f *fetcher) take() (gravest error) {
-	for _, job := range f.ready {
-		delete(f.busy, job.address)
-		for _, p := range job.parts {
-			if f.cursors[p.partition] != p.cursor || p.cursor.offset != p.asked || f.paused[p.partition] {
-				continue
-			}
-			if p.err != nil && gravity(p.err) >= gravity(gravest) {
-				gravest = p.err
-			}
-			if p.block == nil {
-				continue
-			}
-			first := len(f.records)
-			if f.records, p.cursor.offset = appendRecords(f.records, p.partition, p.from, p.block); p.cursor.offset > p.from {
-				f.batches = append(f.batches, port.Batch{Partition: p.partition, Records: f.records[first:], Next: p.cursor.offset, End: p.block.LastStableOffset})
-			}
-		}
-	}
-	f.ready = nil
-	return gravest
-}
-
-func gravity(err error) int {
-	switch {
-	case handlers.ClassOf(err) == handlers.ClassFatal:
-		return 2
-	case errors.Is(err, port.ErrStale):
-		return 1
-	}
-	return 0
 }

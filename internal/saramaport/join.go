@@ -94,7 +94,7 @@ func (g *group) enter(ctx context.Context, address string) (*sarama.JoinGroupRes
 			return nil, codeOf(response.Err)
 		case response.MemberId != me.id && len(me.owned) > 0:
 			return nil, codeOf(sarama.ErrUnknownMemberId)
-		case len(me.owned) > 0 && response.GenerationId > me.generation+1:
+		case g.instance != nil && len(me.owned) > 0 && response.GenerationId > me.generation+1:
 			// A static member stays in the group through rebalances that it misses, and so may not
 			// know what its partitions have been through.
 			return nil, codeOf(sarama.ErrIllegalGeneration)

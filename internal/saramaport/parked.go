@@ -20,7 +20,7 @@ func (c *client) ReadAll(ctx context.Context, from port.Partition, visit func(re
 	if err != nil {
 		return c.explain(err, doing)
 	}
-	spans, err := c.spansAt(ctx, found.address, []port.Partition{from})
+	spans, err := c.spansAt(ctx, found.address, from)
 	if err != nil {
 		return c.explain(err, doing)
 	}
