@@ -1,6 +1,8 @@
 package processor_test
 
 import (
+	"context"
+	"net"
 	"reflect"
 	"runtime"
 	"strings"
@@ -89,6 +91,12 @@ var conformance = []func(*testing.T){
 
 	TestASaramaGroupCanBeTakenOverOnceItsMembersAreGone,
 	TestFNV1aPutsKeysWhereGokasProducerDoes,
+
+	TestAMemberThatWakesAfterItsSessionWritesNoLateOutput,
+
+	TestConcurrencyIsReachedNeverExceededAndKeepsEachKeysOrder,
+	TestAConcurrentRetryHoldsUpItsKeyAndTheCommitThroughARebalance,
+	TestAConcurrentFailLetsEarlierRecordsFinishAndCancelsLaterOnes,
 }
 
 func TestOnSarama(t *testing.T) {
@@ -109,7 +117,7 @@ func quickSarama() *sarama.Config {
 }
 
 // chooseClient leaves a Client that the test has set. For sarama, it carries over the group's
-// timings from FranzOptions.
+// timings and the dialer from FranzOptions.
 func chooseClient(t *testing.T, config *processor.Config, useSarama bool) {
 	t.Helper()
 	if config.Client != nil {
@@ -118,7 +126,8 @@ func chooseClient(t *testing.T, config *processor.Config, useSarama bool) {
 	if config.FranzOptions = append(quickGroup(), config.FranzOptions...); !useSarama {
 		return
 	}
-	probe, err := kgo.NewClient(append(config.FranzOptions, kgo.SeedBrokers(config.Brokers...), kgo.DisableClientMetrics(), kgo.MetadataMinAge(time.Second))...)
+	base := []kgo.Opt{kgo.SeedBrokers(config.Brokers...), kgo.DisableClientMetrics(), kgo.MetadataMinAge(time.Second), kgo.Dialer(noDialer)}
+	probe, err := kgo.NewClient(append(base, config.FranzOptions...)...)
 	must(t, err)
 	defer probe.Close()
 	translated := quickSarama()
@@ -126,5 +135,17 @@ func chooseClient(t *testing.T, config *processor.Config, useSarama bool) {
 	group.Heartbeat.Interval = probe.OptValue(kgo.HeartbeatInterval).(time.Duration)
 	group.Session.Timeout = probe.OptValue(kgo.SessionTimeout).(time.Duration)
 	group.Rebalance.Timeout = probe.OptValue(kgo.RebalanceTimeout).(time.Duration)
+	if dial := reflect.ValueOf(probe.OptValue(kgo.Dialer)); dial.Pointer() != reflect.ValueOf(noDialer).Pointer() {
+		translated.Net.Proxy.Enable, translated.Net.Proxy.Dialer = true, dial.Convert(reflect.TypeFor[proxyFunc]()).Interface().(proxyFunc)
+	}
 	config.Client, config.FranzOptions = saramaclient.New(translated), nil
+}
+
+// noDialer shows that a test has set none.
+func noDialer(context.Context, string, string) (net.Conn, error) { return nil, net.ErrClosed }
+
+type proxyFunc func(ctx context.Context, network, address string) (net.Conn, error)
+
+func (f proxyFunc) Dial(network, address string) (net.Conn, error) {
+	return f(context.Background(), network, address)
 }

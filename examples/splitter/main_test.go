@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"io"
 	"os"
 	"os/exec"
 	"regexp"
@@ -55,6 +56,15 @@ func TestBadFlagsExitWithTwo(t *testing.T) {
 		var stderr bytes.Buffer
 		if code := run(t.Context(), strings.Fields(args), &stderr, &stderr); code != 2 || !strings.Contains(stderr.String(), says) {
 			t.Errorf("%s: exit %d: %s", args, code, &stderr)
+		}
+	}
+}
+
+func TestTheClientFlagChoosesTheClient(t *testing.T) {
+	for client, isSet := range map[string]bool{"franz": false, "sarama": true} {
+		o, parseErr := parseFlags([]string{"-brokers", "b.invalid:1", "-client", client}, io.Discard)
+		if _, config, err := build(o); parseErr != nil || err != nil || (config.Client != nil) != isSet {
+			t.Errorf("-client %s gave %v, %v and %v", client, config.Client, parseErr, err)
 		}
 	}
 }
@@ -119,6 +129,12 @@ func splitOnABroker(t *testing.T, mode string) {
 		if len(letters) != 4 || len(out)%2 != 0 || string(out[0].Value) != `{ "n": 1 }` || !out[0].Timestamp.Equal(sources[0].Timestamp) || out[1].Value != nil || c.Exists(orders+".refunded") {
 			t.Errorf("%d letters, and the output %+v", len(letters), out)
 		}
+	}
+
+	// A transaction's marker takes an offset.
+	ends, err := c.Admin.ListEndOffsets(t.Context(), created)
+	if markers := ends[created][0].Offset > int64(len(c.Read(created))); err != nil || markers != (mode == "-exactly-once") {
+		t.Errorf("the output has transaction markers: %t (%v)", markers, err)
 	}
 
 	if code, log := spawn(t, append(args, c.Name("strict"), "-on-error", "fail")...)(nil); code != 1 || !strings.Contains(log, "deserialize value of "+orders+"[0]@1") {

@@ -73,7 +73,8 @@ func classify(err error) (mark func(error) error, cause error) {
 
 	case kerr.RebalanceInProgress, kerr.IllegalGeneration, kerr.UnknownMemberID:
 		return handlers.Outage, port.ErrRebalancing
-	case kerr.OutOfOrderSequenceNumber, kerr.InvalidProducerEpoch, kerr.InvalidProducerIDMapping, kerr.UnknownProducerID, kerr.ProducerFenced:
+	case kerr.OutOfOrderSequenceNumber, kerr.InvalidProducerEpoch, kerr.InvalidProducerIDMapping, kerr.UnknownProducerID, kerr.ProducerFenced,
+		kerr.InvalidTxnState, kerr.TransactionAbortable, kerr.ConcurrentTransactions, kerr.OperationNotAttempted, kerr.TransactionCoordinatorFenced:
 		return handlers.Outage, nil
 	case kerr.CorruptMessage: // Retriable by the protocol, but one record can cause it for ever.
 		return unmarked, nil
