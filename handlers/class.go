@@ -3,6 +3,7 @@ package handlers
 import "errors"
 
 // Class is the kind of trouble behind a failure. It decides whether a handler is asked.
+// Later releases may add more.
 type Class string
 
 // The classes.

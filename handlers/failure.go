@@ -14,7 +14,7 @@ import (
 	"github.com/spillway-streams/spillway/record"
 )
 
-// Stage is the step at which something failed.
+// Stage is the step at which something failed. Later releases may add more.
 type Stage string
 
 // The stages, and who is asked about each.

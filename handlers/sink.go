@@ -45,6 +45,9 @@ type Producer interface {
 	// Produce writes each record to its Topic, and returns nil once all are acknowledged.
 	// Records are partitioned by key, and a null key by Partition modulo the topic's count.
 	// The error is a [BatchError] that blames only the records at fault.
+	//
+	// Under ExactlyOnce, call it only during Write. It then returns once the records are kept for the
+	// stream's transaction. If the broker refuses one, the letter is written again, and gets that refusal.
 	Produce(ctx context.Context, records []record.Record) error
 }
 

@@ -7,7 +7,7 @@ import (
 	"github.com/spillway-streams/spillway/internal/view"
 )
 
-// Header is one Kafka header. A nil Value is null.
+// Header is one Kafka header. A nil Value is null. It will never gain a field.
 type Header struct {
 	Key   string
 	Value []byte

@@ -28,7 +28,7 @@ type Record struct {
 	Timestamp  time.Time
 }
 
-// Origin is the place of a record in Kafka.
+// Origin is the place of a record in Kafka. It will never gain a field.
 type Origin struct {
 	Topic     string
 	Partition int32
