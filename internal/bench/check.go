@@ -98,6 +98,14 @@ func (c *checker) judge(r *kgo.Record) error {
 	return nil
 }
 
+// sameTerms checks what a stored record shows of its producer's settings.
+func (c *checker) sameTerms(r *kgo.Record) error {
+	if r.ProducerID < 0 || r.Attrs.CompressionType() != 0 || r.Attrs.IsTransactional() != c.exactlyOnce {
+		return fmt.Errorf("%s was not written on the trial's terms: idempotent, uncompressed, and in transactions just under exactly-once", r.Topic)
+	}
+	return nil
+}
+
 // openLetter returns the source record in a letter.
 func (c *checker) openLetter(r *kgo.Record) (*kgo.Record, error) {
 	headers := make([]record.Header, len(r.Headers))
@@ -152,7 +160,7 @@ func (a *arena) check(ctx context.Context, t trial, s stream) (int, error) {
 		fetches.EachPartition(func(p kgo.FetchTopicPartition) {
 			for _, r := range p.Records {
 				if err == nil && !r.Attrs.IsControl() {
-					err = c.add(r)
+					err = errors.Join(c.add(r), c.sameTerms(r))
 				}
 			}
 			if len(p.Records) > 0 && p.Records[len(p.Records)-1].Offset+1 == ends[p.Topic][p.Partition].Offset {
