@@ -142,8 +142,15 @@ func (c *checker) complete() error {
 // check reads all that a stream has committed, once its process has ended, and returns the number of repeats.
 func (a *arena) check(ctx context.Context, t trial, s stream) (int, error) {
 	topics := t.topics(s)
-	ends, err := a.admin.ListCommittedOffsets(ctx, topics...)
-	if err := errors.Join(err, ends.Error()); err != nil {
+	// The broker ends a transaction in each of its partitions some time after it has answered the producer.
+	var ends kadm.ListedOffsets
+	err := await(ctx, "stable offsets", func() (stable int64, done bool, err error) {
+		written, endErr := a.written(ctx, topics...)
+		ends, err = a.admin.ListCommittedOffsets(ctx, topics...)
+		ends.Each(func(end kadm.ListedOffset) { stable += end.Offset })
+		return stable, stable == written, errors.Join(endErr, err, ends.Error())
+	})
+	if err != nil {
 		return 0, err
 	}
 	reader, err := a.connect(kgo.ConsumeTopics(topics...), kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.KeepControlRecords(), kgo.FetchMaxBytes(8<<20))
@@ -163,7 +170,8 @@ func (a *arena) check(ctx context.Context, t trial, s stream) (int, error) {
 					err = errors.Join(c.add(r), c.sameTerms(r))
 				}
 			}
-			if len(p.Records) > 0 && p.Records[len(p.Records)-1].Offset+1 == ends[p.Topic][p.Partition].Offset {
+			if end := ends[p.Topic][p.Partition].Offset; len(p.Records) > 0 && p.Records[len(p.Records)-1].Offset+1 >= end && end > 0 {
+				delete(ends[p.Topic], p.Partition)
 				unread--
 			}
 		})

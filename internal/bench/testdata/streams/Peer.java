@@ -73,6 +73,7 @@ public class Peer {
         p.put("producer.compression.type", "none");
         if (setup.get("ExactlyOnce").asBoolean()) {
             p.put("processing.guarantee", "exactly_once_v2");
+            p.put("producer.transaction.timeout.ms", "60000"); // So that a busy machine does not abort it.
         } else {
             p.put("consumer.isolation.level", "read_committed");
         }
