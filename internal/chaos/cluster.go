@@ -105,9 +105,11 @@ func (c *cluster) file(i int, extension string) string {
 }
 
 func (c *cluster) java(i int, args ...string) (*process, error) {
+	const logging = "-Dorg.slf4j.simpleLogger."
 	return spawn(exec.Command("java", append([]string{
 		"-Xms256m", "-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData",
-		"-Dorg.slf4j.simpleLogger.showDateTime=true", "-Dorg.slf4j.simpleLogger.dateTimeFormat=HH:mm:ss.SSS",
+		logging + "showDateTime=true", logging + "dateTimeFormat=HH:mm:ss.SSS", logging + "defaultLogLevel=warn",
+		logging + "log.org.apache.kafka.coordinator=info", logging + "log.kafka.coordinator=info", logging + "log.org.apache.kafka.controller=info",
 		"-cp", filepath.Join(c.libs, "*"),
 	}, args...)...), c.file(i, "log"))
 }
