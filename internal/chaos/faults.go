@@ -155,6 +155,9 @@ func (t *trial) loseBroker(ctx context.Context, random *rand.Rand) error {
 	i, length := random.IntN(brokerCount), between(random, time.Second, 4*time.Second)
 	t.brokerTurn.Lock()
 	defer t.brokerTurn.Unlock()
+	if err := t.cluster.awaitWhole(ctx); err != nil {
+		return err
+	}
 	t.note("broker: broker %d gets kill -9, and is down for %v", i, length)
 	t.cluster.kill(i)
 	if !sleep(ctx, length) {
@@ -164,10 +167,12 @@ func (t *trial) loseBroker(ctx context.Context, random *rand.Rand) error {
 	if err := t.cluster.revive(i); err != nil {
 		return err
 	}
-	if err := t.cluster.awaitWhole(ctx); err != nil {
-		return err
+	// On a busy machine the load can keep it from starting, so the load does not wait for it for long.
+	returning, cancel := context.WithTimeout(ctx, 12*time.Second)
+	defer cancel()
+	if t.cluster.awaitWhole(returning) == nil {
+		t.note("  broker %d is in sync", i)
 	}
-	t.note("  broker %d is in sync", i)
 	return nil
 }
 

@@ -138,7 +138,7 @@ func (l *load) spoiled(schema, number, route int) (value []byte, stage string) {
 // send writes records at a steady rate, until it has sent the minimum and calm is closed. It returns
 // their number once all are acknowledged.
 func (l *load) send(ctx context.Context, brokers []string, minimum int, calm <-chan struct{}) (int, error) {
-	client, err := connect(brokers, kgo.MaxBufferedRecords(1<<20), kgo.UnknownTopicRetries(-1), kgo.ProducerLinger(10*time.Millisecond))
+	client, err := connect(brokers, kgo.MaxBufferedRecords(1<<20), kgo.UnknownTopicRetries(-1), kgo.ProducerLinger(5*time.Millisecond))
 	if err != nil {
 		return 0, err
 	}
@@ -151,7 +151,7 @@ func (l *load) send(ctx context.Context, brokers []string, minimum int, calm <-c
 	}
 	sent := 0
 	for began := time.Now(); sent < minimum || !isClosed(calm); {
-		if !sleep(ctx, 10*time.Millisecond) {
+		if !sleep(ctx, 40*time.Millisecond) {
 			return 0, context.Cause(ctx)
 		}
 		for due := int(time.Since(began).Seconds() * float64(l.rate)); sent < due; sent++ {

@@ -160,7 +160,11 @@ func run(ctx context.Context, o options, out io.Writer) ([]*result, error) {
 			options: o, mode: mode, faults: plan(o.seed, o.kinds, slices.Index(modes, mode), o.faults, span),
 			dir: filepath.Join(dir, mode.Name), brokers: c.addresses, cluster: c, timeline: out,
 		}
-		r, err := t.run(ctx)
+		var r *result
+		err := c.awaitWhole(ctx)
+		if err == nil {
+			r, err = t.run(ctx)
+		}
 		if err != nil {
 			t.note("no verdict: %v", err)
 			failures = append(failures, fmt.Errorf("%s has no verdict: %w", mode.Name, err))
