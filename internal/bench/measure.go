@@ -118,7 +118,7 @@ func (a *arena) drain(ctx context.Context, p *process, t trial, streams []stream
 	return result{
 		elapsed: second.at.Sub(first.at).Seconds() / records(first, second), retries: second.Failures - first.Failures, cold: first.written == 0,
 		cpu: cpu / records(start, end), allocations: (end.Allocations - start.Allocations) / records(start, end),
-		compiling: compiling / cpu,
+		compiling: compiling / cpu, collecting: (end.collecting - start.collecting).Seconds() / cpu,
 	}, err
 }
 

@@ -132,7 +132,8 @@ func notesOn(t *trial, rounds []result) string {
 	}
 	backlog := t.in.live == 0
 	note(!backlog, "p50 %s, p99 %s", p50.median(rounds), p99.median(rounds))
-	note(backlog && t.Engine == kafkaStreams, "its compilers took %s more CPU, not counted", compiling.median(rounds))
+	note(backlog && t.Engine == kafkaStreams, "%s of its CPU is garbage collection; its compilers took %s more, not counted",
+		collecting.median(rounds), compiling.median(rounds))
 	note(t.in.parked > 0, "%s parked; %s attempts at them between the marks", number(float64(t.in.parked), 0), retries.median(rounds))
 	note(t.outage > 0, "down for %v", t.outage)
 	note(repeats > 0, "%d repeated outputs in all", repeats)

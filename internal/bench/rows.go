@@ -61,6 +61,7 @@ var (
 	p50         = figure{" ms", 1, func(r result) float64 { return r.p50 * 1e3 }}
 	p99         = figure{" ms", 1, func(r result) float64 { return r.p99 * 1e3 }}
 	compiling   = figure{"%", 0, func(r result) float64 { return r.compiling * 100 }}
+	collecting  = figure{"%", 0, func(r result) float64 { return r.collecting * 100 }}
 	retries     = figure{"", 0, func(r result) float64 { return r.retries }}
 )
 
@@ -96,7 +97,7 @@ func plan(records int) ([]*trial, []row) {
 		}
 	}
 	parking := func(parked int) func(*trial) {
-		return func(t *trial) { t.Parking, t.in.parked, t.in.records = true, parked, 2*records+parked }
+		return func(t *trial) { t.Parking, t.in.parked, t.in.records = true, parked, records*5/2+parked }
 	}
 
 	var (

@@ -77,6 +77,8 @@ type result struct {
 	cpu, elapsed, allocations float64
 	// compiling is the CPU time of the JVM's compilers, which cpu leaves out, as a share of it.
 	compiling float64
+	// collecting is the share of cpu that the JVM's garbage collector took.
+	collecting float64
 	// retries counts the attempts at parked records between the marks.
 	retries float64
 	// cold means that the backlog was too small for the marks, so that start-up is counted.

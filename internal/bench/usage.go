@@ -12,17 +12,18 @@ import (
 // usage is what the kernel has counted for a process.
 type usage struct {
 	at time.Time
-	// compiling is the part of cpu that a JVM's compiler threads took.
-	cpu, compiling time.Duration
-	resident       float64
+	// compiling and collecting are the parts of cpu that a JVM's compilers and its garbage collector took.
+	cpu, compiling, collecting time.Duration
+	resident                   float64
 }
 
 const userAndSystem = `\) (?:\S+ ){11}(\d+) (\d+)`
 
 var (
-	cpuTicks      = regexp.MustCompile(userAndSystem)
-	compilerTicks = regexp.MustCompile(`\(C[12] CompilerThre` + userAndSystem)
-	peakKilobytes = regexp.MustCompile(`VmHWM:\s+(\d+) kB`)
+	cpuTicks       = regexp.MustCompile(userAndSystem)
+	compilerTicks  = regexp.MustCompile(`\(C[12] CompilerThre` + userAndSystem)
+	collectorTicks = regexp.MustCompile(`\((?:VM Thread|GC Thread#\d+|G1 [^)]*)` + userAndSystem)
+	peakKilobytes  = regexp.MustCompile(`VmHWM:\s+(\d+) kB`)
 )
 
 func (p *process) usage() (usage, error) {
@@ -35,6 +36,7 @@ func (p *process) usage() (usage, error) {
 	threads, err := filepath.Glob(dir + "/task/*/stat")
 	for _, thread := range threads {
 		u.compiling += time.Duration(sumIn(thread, compilerTicks)) * tick
+		u.collecting += time.Duration(sumIn(thread, collectorTicks)) * tick
 	}
 	return u, err
 }
