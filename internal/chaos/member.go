@@ -114,6 +114,12 @@ func (l *life) working() bool {
 
 func (m *member) log() string { return filepath.Join(m.trial.dir, m.name+".log") }
 
+func (m *member) lastWords() string {
+	text, _ := os.ReadFile(m.log()) // Without the line, the path is still of use.
+	text = bytes.TrimSpace(text)
+	return fmt.Sprintf("%s ends with:\n    %s", m.log(), text[bytes.LastIndexByte(text, '\n')+1:])
+}
+
 func (m *member) current() *life { return m.lives[len(m.lives)-1] }
 
 // start returns once the new process handles signals.
@@ -136,7 +142,7 @@ func (m *member) start(ctx context.Context) error {
 	go func() {
 		defer close(l.judged)
 		if <-l.done; !l.asked.Load() {
-			m.trial.violated("%s exited unasked (%v); see %s", m.name, l.err, m.log())
+			m.trial.violated("%s exited unasked (%v); %s", m.name, l.err, m.lastWords())
 			m.trial.exits.Add(1)
 		}
 	}()
@@ -175,7 +181,7 @@ func (m *member) stop(ctx context.Context) {
 	select {
 	case <-l.done:
 		if l.err != nil {
-			m.trial.violated("%s did not stop cleanly (%v); see %s", m.name, l.err, m.log())
+			m.trial.violated("%s did not stop cleanly (%v); %s", m.name, l.err, m.lastWords())
 		}
 	case <-time.After(limit):
 		m.trial.violated("%s was still running %v after SIGTERM; see %s", m.name, limit, m.log())

@@ -38,7 +38,7 @@ const (
 const (
 	heartbeat          = 400 * time.Millisecond
 	rebalanceTimeout   = 10 * time.Second
-	transactionTimeout = 8 * time.Second
+	transactionTimeout = 10 * time.Second
 	metadataAge        = 2 * time.Second
 	sampleEvery        = 500 * time.Millisecond
 )
