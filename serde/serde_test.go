@@ -127,7 +127,6 @@ type plain struct {
 	P       **int
 	L       []*struct{ A, B int }
 	M       [][]string
-	Dash    int `json:"-,omitzero"`
 	Ignored int `json:"-"`
 	hidden  int
 }

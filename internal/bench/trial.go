@@ -132,7 +132,7 @@ func (a *arena) run(ctx context.Context, t trial) (r result, err error) {
 	if err != nil {
 		return r, err
 	}
-	defer p.kill()
+	defer p.kill() //nolint:errcheck // Each path below reports how the process ended.
 	if r, err = a.measure(p.running, p, t, t.Streams[:measured]); err != nil {
 		return r, errors.Join(err, p.kill())
 	}
