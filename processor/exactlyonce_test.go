@@ -195,6 +195,28 @@ func TestACommitOfUnknownResultRejoinsAndRepeatsNothing(t *testing.T) {
 	}
 }
 
+func TestARequestThatHadNoAnswerCannotEndALaterTransaction(t *testing.T) {
+	t.Parallel()
+	c := kafkatest.Embedded(t)
+	in, out := c.Topic("in", 1), c.Topic("out", 1)
+	var ends list[kmsg.EndTxnRequest]
+	c.Fake.ControlKey(kmsg.EndTxn.Int16(), func(request kmsg.Request) (kmsg.Response, error, bool) {
+		c.Fake.KeepControl()
+		ends.add(*request.(*kmsg.EndTxnRequest))
+		return nil, errBad, len(ends.all()) == 1 // The first is cut off, and so may still be on its way.
+	})
+	c.Write(records(in, 0, "0")...)
+	start(t, c, pipe(t, in, out, nil), once(handlers.Policy{}))
+	c.AwaitCommit(groupOf(c), in, 0, 1)
+	c.Write(records(in, 0, "1")...)
+	c.AwaitCommit(groupOf(c), in, 0, 2)
+	expectValues(t, c.Read(out), "0", "1")
+	all := ends.all()
+	if first, last := all[0], all[len(all)-1]; first.ProducerID == last.ProducerID && first.ProducerEpoch == last.ProducerEpoch {
+		t.Errorf("a later transaction ran in epoch %d too", last.ProducerEpoch)
+	}
+}
+
 func TestTheOutputsOfAnExpelledMemberNeverAppear(t *testing.T) {
 	t.Parallel()
 	c := kafkatest.Start(t)

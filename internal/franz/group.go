@@ -69,7 +69,7 @@ func (c *client) Join(subscription port.Subscription, member port.Member) (err e
 	if c.cfg.InstanceID != "" {
 		required = append(required, kgo.InstanceID(c.cfg.InstanceID))
 	}
-	c.consumer, err = c.open(c.ctx, c.fetching(), required)
+	c.consumer, err = c.open(c.ctx, c.fetching(), append(required, c.recycling()...))
 	return err
 }
 

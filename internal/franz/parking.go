@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"slices"
 	"sync"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -18,6 +19,7 @@ type parkingProducer struct {
 	mu     sync.Mutex
 	id     string
 	client *kgo.Client
+	*unanswered
 }
 
 func (p *parkingProducer) close() {
@@ -38,7 +40,8 @@ func (c *client) openParking() (err error) {
 			p.id += rand.Text()
 		}
 	}
-	p.client, err = c.open(c.ctx, nil, append(producing(c.parkingLimit()), transacting(p.id)...))
+	p.unanswered = &unanswered{}
+	p.client, err = c.open(c.ctx, nil, slices.Concat(producing(c.parkingLimit()), transacting(p.id), []kgo.Opt{kgo.WithHooks(p.unanswered)}))
 	return err
 }
 
@@ -66,7 +69,7 @@ func (c *client) commitParked(ctx context.Context, commit port.Commit) error {
 	if err != nil && ctx.Err() == nil {
 		_ = producer.EndTransaction(ctx, kgo.TryAbort) // If this fails, the next client or the time-out aborts it.
 	}
-	if !stop() || err != nil {
+	if !stop() || err != nil || p.haunted.Load() {
 		closeIt()
 		p.client = nil
 	}

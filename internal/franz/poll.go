@@ -36,15 +36,16 @@ func (c *client) Poll(ctx context.Context, deliver func([]port.Batch)) error {
 		if len(p.Records) == 0 {
 			return
 		}
-		first := len(lent.records)
+		first, next := len(lent.records), p.Records[len(p.Records)-1].Offset+1
 		for _, r := range p.Records {
 			if !r.Attrs.IsControl() {
 				lent.records = append(lent.records, imported(r))
 			}
+			r.Recycle()
 		}
 		lent.batches = append(lent.batches, port.Batch{
 			Partition: port.Partition{Topic: p.Topic, Number: p.Partition}, Records: lent.records[first:],
-			Next: p.Records[len(p.Records)-1].Offset + 1, End: p.LastStableOffset,
+			Next: next, End: p.LastStableOffset,
 		})
 	})
 	if len(lent.batches) > 0 {

@@ -26,14 +26,24 @@ type producer struct {
 	cancel context.CancelFunc
 	// sends counts those in progress, under client.mu.
 	sends int
-	// cuts counts produce requests that were written and never answered.
-	cuts atomic.Int64
+	unanswered
 	// owner is who its open transaction began under.
 	owner identity
 }
 
-func (p *producer) OnBrokerE2E(_ kgo.BrokerMetadata, key int16, e2e kgo.BrokerE2E) {
-	if key == kmsg.Produce.Int16() && e2e.BytesWritten > 0 && e2e.Err() != nil {
+// unanswered is the hook that notices requests that were written and never answered.
+type unanswered struct {
+	// cuts counts the produce requests.
+	cuts atomic.Int64
+	// haunted is set by one of any kind, which may yet reach a broker.
+	haunted atomic.Bool
+}
+
+func (p *unanswered) OnBrokerE2E(_ kgo.BrokerMetadata, key int16, e2e kgo.BrokerE2E) {
+	if e2e.BytesWritten == 0 || e2e.Err() == nil {
+		return
+	}
+	if p.haunted.Store(true); key == kmsg.Produce.Int16() {
 		p.cuts.Add(1)
 	}
 }
@@ -79,7 +89,7 @@ func (c *client) openProducer(options []kgo.Opt) (*producer, error) {
 	p := &producer{}
 	ctx, cancel := context.WithCancel(c.ctx)
 	// The core bounds each window, and only the broker knows a topic's limit.
-	opened, err := c.open(ctx, nil, slices.Concat(producing(c.maxRequest()), options, []kgo.Opt{kgo.WithHooks(p)}))
+	opened, err := c.open(ctx, nil, slices.Concat(producing(c.maxRequest()), options, []kgo.Opt{kgo.WithHooks(&p.unanswered)}))
 	if err != nil {
 		cancel()
 		return nil, err

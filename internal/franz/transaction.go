@@ -82,6 +82,11 @@ func (c *client) rollback(ctx context.Context) error {
 }
 
 func (c *client) begin(ctx context.Context, p *producer) error {
+	// The epoch stays the same from one transaction to the next. A request that arrives late would
+	// end the next one half-way, or move its offsets back.
+	if p.haunted.Load() {
+		return errNoTransaction
+	}
 	owner, err := identify(ctx, p.Client, c.transactionalID())
 	if err != nil {
 		return err
@@ -145,8 +150,9 @@ func (c *client) end(ctx context.Context, p *producer, wrote bool) error {
 		return err
 	}
 	c.txn.open.Store(false)
-	if c.txn.wrote.Store(false); wrote && c.begin(ctx, p) != nil {
-		c.Abort() // The commit stands. The next write fails, and is followed by a rollback.
+	if c.txn.wrote.Store(false); p.haunted.Load() || (wrote && c.begin(ctx, p) != nil) {
+		c.Abort()
+		_ = c.rollback(ctx) // The commit stands. If this fails, so does the next write, and a Rollback follows.
 	}
 	return nil
 }
