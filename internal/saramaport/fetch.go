@@ -26,7 +26,7 @@ type fetcher struct {
 	client *client
 	// gate is held during a delivery, a rewind and each call to the member.
 	gate chan struct{}
-	// changed wakes run, and arrived wakes Poll.
+	// changed wakes fetchAll, and arrived wakes Poll.
 	changed, arrived chan struct{}
 	// batches and records are the memory that Poll lends out, again and again.
 	batches []port.Batch
@@ -88,7 +88,7 @@ func (f *fetcher) exclusively(do func()) {
 	do()
 }
 
-// update runs change under the lock, and then has run look for work.
+// update runs change under the lock, and then has fetchAll look for work.
 func (f *fetcher) update(change func()) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -141,7 +141,7 @@ func (f *fetcher) Rewind(where func() map[port.Partition]int64) {
 	})
 }
 
-func (f *fetcher) run(ctx context.Context) {
+func (f *fetcher) fetchAll(ctx context.Context) {
 	ticker := time.NewTicker(refetchAfter / 2)
 	defer ticker.Stop()
 	for {

@@ -75,7 +75,7 @@ func (c *client) Join(subscription port.Subscription, member port.Member) error 
 	}
 	c.group = g
 	c.workers.Go(func() { g.run(c.ctx) })
-	c.workers.Go(func() { c.fetcher.run(c.ctx) })
+	c.workers.Go(func() { c.fetchAll(c.ctx) })
 	return nil
 }
 
