@@ -253,22 +253,3 @@ func TestPassingThroughAllocatesOnlyTheOutput(t *testing.T) {
 		t.Errorf("%v allocations", allocations)
 	}
 }
-
-// BenchmarkAvro sets passing a payload through beside decoding and encoding it again.
-func BenchmarkAvro(b *testing.B) {
-	server, client := registrytest.New(b)
-	values, in, out := registry.AvroValues(client, registry.Options{}), on("in"), on("out")
-	data := must(server.Encode("in-value", must(avroOrder().NewValue(orderData()))))
-	for _, name := range []string{"pass", "recode"} {
-		b.Run(name, func(b *testing.B) {
-			b.ReportAllocs()
-			for b.Loop() {
-				v := must(values.Decode(b.Context(), in, data))
-				if name == "recode" {
-					v = must(v.With(must(v.Data())))
-				}
-				must(values.Encode(b.Context(), out, v))
-			}
-		})
-	}
-}

@@ -10,51 +10,13 @@ import (
 	"github.com/spillway-streams/spillway/handlers"
 )
 
-// bounded is a map that forgets what has gone longest unused, by the second-chance rule.
-// Its get writes only an atomic, so readers can share a lock.
-type bounded[K comparable, V any] struct {
-	limit   int
-	entries map[K]*entry[V]
-	ring    []K
-	hand    int
-}
-
-type entry[V any] struct {
-	value V
-	used  atomic.Bool
-}
-
-func (b *bounded[K, V]) get(key K) (value V, found bool) {
-	e, found := b.entries[key]
-	if !found {
-		return value, false
-	}
-	if !e.used.Load() {
-		e.used.Store(true)
-	}
-	return e.value, true
-}
-
-func (b *bounded[K, V]) put(key K, value V) {
-	if b.entries == nil {
-		b.entries = map[K]*entry[V]{}
-	}
-	if _, found := b.entries[key]; !found && len(b.ring) < b.limit {
-		b.ring = append(b.ring, key)
-	} else if !found {
-		for b.entries[b.ring[b.hand]].used.Swap(false) {
-			b.hand = (b.hand + 1) % len(b.ring)
-		}
-		delete(b.entries, b.ring[b.hand])
-		b.ring[b.hand], b.hand = key, (b.hand+1)%len(b.ring)
-	}
-	b.entries[key] = &entry[V]{value: value}
-}
-
 // cache remembers answers until it is full, and refusals for a short time. Callers that miss the
 // same key share one look-up.
 type cache[K comparable, V any] struct {
 	client *Client
+	// recent has answers by their callers' hints. Even a shared lock would have every core write to
+	// one cache line, twice for each record.
+	recent [256]atomic.Pointer[entry[K, V]]
 
 	mu      sync.RWMutex
 	answers bounded[K, V]
@@ -81,12 +43,21 @@ func newCache[K comparable, V any](client *Client, size int) *cache[K, V] {
 	return c
 }
 
-// peek is the hot path. It spares its caller the closure that get needs.
-func (c *cache[K, V]) peek(key K) (V, bool) {
+// peek is the hot path. It spares its caller the closure that get needs. hint is any cheap hash of key.
+func (c *cache[K, V]) peek(key K, hint uint8) (value V, found bool) {
+	e := c.recent[hint].Load()
+	if e != nil && e.key == key && !e.dropped.Load() {
+		e.touch()
+		return e.value, true
+	}
 	c.mu.RLock()
-	value, found := c.answers.get(key)
+	e = c.answers.get(key)
 	c.mu.RUnlock()
-	return value, found
+	if e == nil {
+		return value, false
+	}
+	c.recent[hint].Store(e)
+	return e.value, true
 }
 
 // get returns what is known of key, or waits for load. The load belongs to the client and not to
@@ -94,13 +65,13 @@ func (c *cache[K, V]) peek(key K) (V, bool) {
 func (c *cache[K, V]) get(ctx context.Context, key K, load func(context.Context) (V, error)) (value V, err error) {
 	now := c.client.config.Now()
 	c.mu.Lock()
-	if value, found := c.answers.get(key); found {
+	if known := c.answers.get(key); known != nil {
 		c.mu.Unlock()
-		return value, nil
+		return known.value, nil
 	}
-	if refused, found := c.refusals.get(key); found && now.Before(refused.until) {
+	if refused := c.refusals.get(key); refused != nil && now.Before(refused.value.until) {
 		c.mu.Unlock()
-		return value, refused.err
+		return value, refused.value.err
 	}
 	f := c.flights[key]
 	if f == nil && ctx.Err() == nil {

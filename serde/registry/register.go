@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
+	"hash/maphash"
 	"net/http"
 
 	"github.com/twmb/franz-go/pkg/sr"
@@ -25,6 +26,7 @@ const (
 
 // Options say how a serde uses the registry. The zero value registers under <topic>-key or <topic>-value.
 type Options struct {
+	// Subjects chooses the subject under which a schema is registered or looked up.
 	Subjects Strategy
 	// LookUpOnly registers nothing. Encoding with a schema that its subject lacks is ErrNotRegistered.
 	LookUpOnly bool
@@ -42,7 +44,7 @@ type registration struct {
 	options     Options
 }
 
-func (r registration) subject() string {
+func (r *registration) subject() string {
 	switch {
 	case r.options.Subjects == RecordName:
 		return r.name
@@ -52,6 +54,16 @@ func (r registration) subject() string {
 		return r.topic + "-key"
 	}
 	return r.topic + "-value"
+}
+
+var hintSeed = maphash.MakeSeed()
+
+func (r *registration) hint() uint8 {
+	hint := r.schema[0] ^ uint8(maphash.String(hintSeed, r.topic)) ^ uint8(len(r.name))
+	if r.isKey {
+		hint++
+	}
+	return hint
 }
 
 // receipt is the answer to a registration, which has only an id, or to a look-up.
@@ -85,7 +97,7 @@ func (c *Client) idFor(ctx context.Context, field serde.Field, v Value, options 
 	default:
 		return 0, handlers.Fatal(explain(ErrMisconfigured, nil, "Options.Subjects is none of TopicName, RecordName and TopicRecordName"))
 	}
-	if id, found := c.ids.peek(key); found {
+	if id, found := c.ids.peek(key, key.hint()); found {
 		return id, nil
 	}
 	if options.Subjects != TopicName && key.name == "" {

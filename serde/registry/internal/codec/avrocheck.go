@@ -106,8 +106,17 @@ func (r *avroReader) blob(node *avroNode) ([]byte, bool) {
 }
 
 func (r *avroReader) text() bool {
-	text, ok := r.bytes()
-	return ok && (utf8.Valid(text) || r.fail("string is not UTF-8"))
+	var text []byte
+	// Most strings have a length of one byte, which is even unless it is negative.
+	if data := r.data; len(data) > 0 && data[0]&0x81 == 0 && int(data[0]>>1) < len(data) {
+		end := 1 + int(data[0]>>1)
+		text, r.data = data[1:end], data[end:]
+	} else if long, ok := r.bytes(); ok {
+		text = long
+	} else {
+		return false
+	}
+	return utf8.Valid(text) || r.fail("string is not UTF-8")
 }
 
 // block reads the head of an array's or a map's next block. Its size in bytes is -1 if it gives none.
