@@ -7,7 +7,6 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"net"
 	"slices"
 	"strings"
 	"time"
@@ -19,6 +18,7 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 
 	"github.com/spillway-streams/spillway/handlers"
+	"github.com/spillway-streams/spillway/internal/kafkaerr"
 	"github.com/spillway-streams/spillway/internal/view"
 	"github.com/spillway-streams/spillway/record"
 )
@@ -62,7 +62,10 @@ func (c Config) client(more ...kgo.Opt) (*kgo.Client, error) {
 }
 
 // Client is a connection to Kafka.
-type Client struct{ client *kgo.Client }
+type Client struct {
+	client  *kgo.Client
+	brokers []string
+}
 
 // Connect does no I/O yet.
 func (c Config) Connect() (*Client, error) {
@@ -72,7 +75,7 @@ func (c Config) Connect() (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Client{client}, nil
+	return &Client{client, c.Brokers}, nil
 }
 
 // Close abandons whatever is not acknowledged.
@@ -85,7 +88,7 @@ func (c *Client) metadata(ctx context.Context, topics []kmsg.MetadataRequestTopi
 	request.Topics, request.AllowAutoTopicCreation = topics, false
 	response, err := request.RequestWith(ctx, c.client)
 	if err != nil {
-		return nil, classify(fmt.Errorf("ask Kafka about its topics: %w", err))
+		return nil, c.explain(err, "ask Kafka about its topics")
 	}
 	return response.Topics, nil
 }
@@ -113,46 +116,25 @@ func (c *Client) Partitions(ctx context.Context, topic string) (int32, error) {
 	case topics[0].ErrorCode == kerr.UnknownTopicOrPartition.Code:
 		return 0, handlers.BadRecord(fmt.Errorf("the topic %s does not exist", topic))
 	case topics[0].ErrorCode != 0:
-		return 0, classify(fmt.Errorf("topic %s: %w", topic, kerr.ErrorForCode(topics[0].ErrorCode)))
+		return 0, c.explain(kerr.ErrorForCode(topics[0].ErrorCode), "topic "+topic)
 	case len(topics[0].Partitions) == 0:
 		return 0, handlers.Outage(fmt.Errorf("the topic %s has no partitions yet", topic))
 	}
 	return int32(len(topics[0].Partitions)), nil
 }
 
-// No record is to blame for these codes, though franz-go calls none of them retriable.
-var (
-	forbidden = []*kerr.Error{
-		kerr.TopicAuthorizationFailed, kerr.GroupAuthorizationFailed, kerr.ClusterAuthorizationFailed, kerr.UnsupportedSaslMechanism,
-		kerr.IllegalSaslState, kerr.TransactionalIDAuthorizationFailed, kerr.SecurityDisabled, kerr.SaslAuthenticationFailed,
-		kerr.DelegationTokenAuthorizationFailed, kerr.UnsupportedVersion,
-	}
-	sendAgain = []*kerr.Error{
-		kerr.OutOfOrderSequenceNumber, kerr.InvalidProducerEpoch, kerr.InvalidProducerIDMapping, kerr.UnknownProducerID, kerr.ProducerFenced,
-		kerr.RebootstrapRequired,
-	}
-)
-
-func classify(err error) error {
-	code, isKafka := errors.AsType[*kerr.Error](err)
+// explain gives err a class. What a stream would ask its handlers about is a refusal here.
+func (c *Client) explain(err error, doing string) error {
+	explained := kafkaerr.Explain(err, doing, c.brokers)
 	switch {
-	case err == nil:
-		return nil
-	case refusedHandshake(err), slices.Contains(forbidden, code):
-		return handlers.Fatal(err)
-	case !isKafka, slices.Contains(sendAgain, code):
-		return handlers.Outage(err)
-	case code == kerr.UnknownTopicOrPartition, code == kerr.CorruptMessage, !code.Retriable:
-		return handlers.BadRecord(err)
+	case errors.Is(err, kerr.RebootstrapRequired):
+		return handlers.Outage(explained)
+	case errors.Is(err, kerr.UnknownTopicOrPartition):
+		return handlers.BadRecord(fmt.Errorf("%s: %w", doing, err))
+	case handlers.ClassOf(explained) == handlers.ClassUnknown:
+		return handlers.BadRecord(explained)
 	}
-	return handlers.Outage(err)
-}
-
-// refusedHandshake reports whether either side of a TLS connection refused the other's certificate.
-func refusedHandshake(err error) bool {
-	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
-	alert, ok := errors.AsType[*net.OpError](err) // crypto/tls gives a peer's alert no type of its own.
-	return untrusted || ok && alert.Op == "remote error" && strings.Contains(alert.Err.Error(), "certificate")
+	return explained
 }
 
 // Result is what became of one record: its offset, or an error. After an outage it may have been written.
@@ -175,7 +157,9 @@ func (c *Client) Produce(ctx context.Context, records []record.Record) []Result 
 		for _, h := range view.Headers(r.Headers).List() {
 			out.Headers = append(out.Headers, kgo.RecordHeader(h))
 		}
-		c.client.Produce(ctx, out, func(out *kgo.Record, err error) { answers <- answer{i, Result{out.Offset, classify(err)}} })
+		c.client.Produce(ctx, out, func(out *kgo.Record, err error) {
+			answers <- answer{i, Result{out.Offset, c.explain(err, "write to "+out.Topic)}}
+		})
 	}
 	err := c.client.Flush(ctx)
 	for range records {

@@ -26,7 +26,8 @@ func (c Config) Fetch(ctx context.Context, at record.Origin) (record.Record, err
 	defer client.Close()
 	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
 	defer cancel()
-	if exists, err := (&Client{client}).reaches(ctx, at); err != nil {
+	reader := &Client{client, c.Brokers}
+	if exists, err := reader.reaches(ctx, at); err != nil {
 		return record.Record{}, err
 	} else if !exists {
 		return record.Record{}, gone
@@ -36,7 +37,7 @@ func (c Config) Fetch(ctx context.Context, at record.Origin) (record.Record, err
 		if err := fetches.Err(); errors.Is(err, kerr.OffsetOutOfRange) {
 			return record.Record{}, gone
 		} else if err != nil {
-			return record.Record{}, classify(fmt.Errorf("fetch %s: %w", at, err))
+			return record.Record{}, reader.explain(err, "fetch "+at.String())
 		}
 		if fetches.NumRecords() == 0 {
 			continue
@@ -63,9 +64,13 @@ func (c *Client) reaches(ctx context.Context, at record.Origin) (bool, error) {
 	request := kmsg.NewPtrListOffsetsRequest()
 	request.Topics = []kmsg.ListOffsetsRequestTopic{{Topic: at.Topic, Partitions: []kmsg.ListOffsetsRequestTopicPartition{partition}}}
 	response, err := request.RequestWith(ctx, c.client)
-	if err != nil || len(response.Topics) == 0 || len(response.Topics[0].Partitions) == 0 {
-		return false, classify(errors.Join(fmt.Errorf("find the end of %s", at.Topic), err))
+	if err == nil && (len(response.Topics) == 0 || len(response.Topics[0].Partitions) == 0) {
+		err = kerr.LeaderNotAvailable
+	}
+	doing := "find the end of " + at.Topic
+	if err != nil {
+		return false, c.explain(err, doing)
 	}
 	end := response.Topics[0].Partitions[0]
-	return at.Offset < end.Offset, classify(kerr.ErrorForCode(end.ErrorCode))
+	return at.Offset < end.Offset, c.explain(kerr.ErrorForCode(end.ErrorCode), doing)
 }
