@@ -9,15 +9,12 @@ import (
 	"iter"
 	"maps"
 	"net/url"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 
 	"github.com/apache/iceberg-go"
 	"github.com/apache/iceberg-go/catalog"
-	"github.com/apache/iceberg-go/catalog/rest"
 	sqlcatalog "github.com/apache/iceberg-go/catalog/sql"
 	_ "github.com/apache/iceberg-go/io/gocloud/s3" // Locations that start with s3://.
 	"github.com/apache/iceberg-go/table"
@@ -52,19 +49,6 @@ type CatalogConfig struct {
 	Warehouse string `json:"warehouse,omitempty" yaml:"warehouse"`
 	// Properties are iceberg-go's, such as token, credential, sql.driver, s3.endpoint and s3.access-key-id.
 	Properties map[string]string `json:"properties,omitempty" yaml:"properties"`
-}
-
-// Connection is a catalog that connects when it is first used, and again if that failed.
-// So an app starts, and its other streams run, while the catalog is down. It is safe for concurrent use.
-type Connection struct {
-	name, dir  string
-	properties iceberg.Properties
-
-	// lock guards the fields below. It is a channel so that a wait for it can be cancelled.
-	lock    chan struct{}
-	opened  catalog.Catalog
-	release context.CancelFunc
-	closed  bool
 }
 
 // NewCatalog checks config, and does no I/O. Close the result once the app has stopped.
@@ -132,115 +116,4 @@ func checkProperties(p iceberg.Properties) error {
 		return errors.New("s3.access-key-id and s3.secret-access-key must be set together")
 	}
 	return nil
-}
-
-// Open returns the whole of iceberg-go's catalog, connecting if need be. The Connection still owns it.
-func (c *Connection) Open(ctx context.Context) (catalog.Catalog, error) {
-	select {
-	case c.lock <- struct{}{}:
-		defer func() { <-c.lock }()
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	}
-	if c.closed {
-		return nil, lake.Misconfigured(errors.New("the catalog was closed while in use"))
-	}
-	if c.opened != nil {
-		return c.opened, nil
-	}
-	if c.dir != "" {
-		if err := os.MkdirAll(c.dir, 0o750); errors.Is(err, syscall.ENOTDIR) {
-			return nil, lake.Misconfigured(err)
-		} else if err != nil {
-			return nil, lake.Trouble("creating the catalog's directory", err)
-		}
-	}
-	// A REST catalog keeps this context to renew its token, so it must outlive the call.
-	life, release := context.WithCancel(context.WithoutCancel(ctx))
-	stop := context.AfterFunc(ctx, release)
-	opened, err := catalog.Load(life, c.name, c.properties)
-	if !stop() && err == nil {
-		err = errors.Join(ctx.Err(), closeCatalog(opened))
-	}
-	if err != nil {
-		if release(); errors.Is(err, rest.ErrBadRequest) {
-			return nil, fmt.Errorf("%w: %w", lake.Misconfigured(errors.New("the catalog refused the settings; check its warehouse")), err)
-		}
-		return nil, lake.Trouble("connecting to the catalog", err)
-	}
-	c.opened, c.release = opened, release
-	return opened, nil
-}
-
-func closeCatalog(opened catalog.Catalog) error {
-	if closer, ok := opened.(catalog.Closer); ok {
-		return closer.Close()
-	}
-	return nil
-}
-
-// Close releases the catalog's connections.
-func (c *Connection) Close() error {
-	c.lock <- struct{}{}
-	defer func() { <-c.lock }()
-	opened := c.opened
-	if c.opened, c.closed = nil, true; opened == nil {
-		return nil
-	}
-	defer c.release()
-	return closeCatalog(opened)
-}
-
-// LoadTable is catalog.Catalog's.
-func (c *Connection) LoadTable(ctx context.Context, id table.Identifier) (*table.Table, error) {
-	opened, err := c.Open(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return opened.LoadTable(ctx, id)
-}
-
-// CommitTable is catalog.Catalog's.
-func (c *Connection) CommitTable(ctx context.Context, id table.Identifier, requirements []table.Requirement, updates []table.Update) (table.Metadata, string, error) {
-	opened, err := c.Open(ctx)
-	if err != nil {
-		return nil, "", err
-	}
-	return opened.CommitTable(ctx, id, requirements, updates)
-}
-
-// CreateTable is catalog.Catalog's.
-func (c *Connection) CreateTable(ctx context.Context, id table.Identifier, schema *iceberg.Schema, options ...catalog.CreateTableOpt) (*table.Table, error) {
-	opened, err := c.Open(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return opened.CreateTable(ctx, id, schema, options...)
-}
-
-// CheckNamespaceExists is catalog.Catalog's.
-func (c *Connection) CheckNamespaceExists(ctx context.Context, id table.Identifier) (bool, error) {
-	opened, err := c.Open(ctx)
-	if err != nil {
-		return false, err
-	}
-	return opened.CheckNamespaceExists(ctx, id)
-}
-
-// CreateNamespace is catalog.Catalog's.
-func (c *Connection) CreateNamespace(ctx context.Context, id table.Identifier, properties iceberg.Properties) error {
-	opened, err := c.Open(ctx)
-	if err != nil {
-		return err
-	}
-	return opened.CreateNamespace(ctx, id, properties)
-}
-
-// ListTables is catalog.Catalog's.
-func (c *Connection) ListTables(ctx context.Context, namespace table.Identifier) iter.Seq2[table.Identifier, error] {
-	opened, err := c.Open(ctx)
-	if err != nil {
-		return func(yield func(table.Identifier, error) bool) { yield(nil, err) }
-	}
-	return opened.ListTables(ctx, namespace)
 }

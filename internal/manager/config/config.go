@@ -62,8 +62,8 @@ type Workflow struct {
 type Table struct {
 	Name    string
 	Catalog Catalog
-	// Where is the file and the line of Catalog, for the mistakes that only its reader can find.
-	Where string
+	// Where and NameWhere are the file and the line of Catalog and of Name, for the mistakes that only their reader can find.
+	Where, NameWhere string
 	// Every is the time between looks for new rows.
 	Every time.Duration
 }
