@@ -64,6 +64,9 @@ func Check(c *config.Config) error {
 	if len(c.Kafka.Brokers) == 0 && slices.ContainsFunc(c.Workflows, func(w *config.Workflow) bool { return w.Table == nil }) {
 		mistakes = append(mistakes, errors.New("there are no Kafka brokers; give --brokers, or kafka.brokers in the file"))
 	}
+	if c.Database != "" {
+		mistakes = append(mistakes, store.CheckAddress(c.Database))
+	}
 	for _, w := range c.Workflows {
 		if w.Table != nil {
 			mistakes = append(mistakes, ingest.CheckTable(w.Table))

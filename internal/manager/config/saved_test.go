@@ -127,7 +127,7 @@ func TestASlipInTheManualsFileIsNamedWithItsLine(t *testing.T) {
 
 func TestValuesStayAsTheyAreWritten(t *testing.T) {
 	c, err := load(t, `kafka: {sasl: {mechanism: plain, username: $ConnectionString, password: "${P}"}}
-database: host=db password=${P} dbname=a%C3%A9
+database: postgres://db/a%C3%A9?password=${P}
 workflows:
   name: w
   topics: [no, 007]

@@ -2,6 +2,7 @@ package ingest
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strconv"
 
@@ -12,13 +13,17 @@ import (
 	"github.com/spillway-streams/spillway/internal/manager/letter"
 )
 
-// CheckTable reports a mistake in a table's catalog, with its line. It does no I/O.
+// CheckTable reports a mistake in a table's name or catalog, with its line. It does no I/O.
 func CheckTable(t *config.Table) error {
 	catalog, err := icebergtable.NewCatalog(icebergtable.CatalogConfig(t.Catalog))
 	if err != nil {
 		return fmt.Errorf("%s: %w", t.Where, err)
 	}
-	return catalog.Close()
+	sink := icebergtable.New(icebergtable.Config{Catalog: catalog, Table: t.Name})
+	if err = sink.(interface{ Validate() error }).Validate(); err != nil {
+		err = fmt.Errorf("%s: %w", t.NameWhere, err)
+	}
+	return errors.Join(err, catalog.Close())
 }
 
 // readTable polls a dead-letter table. Every replica does; a letter that two of them read is stored once.

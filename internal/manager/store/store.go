@@ -87,12 +87,26 @@ func OpenSQLite(ctx context.Context, dir string) (*Store, error) {
 	return open(ctx, connector, false)
 }
 
-// OpenPostgres opens the database at a postgres:// address. The PG* variables fill in what it leaves out.
-func OpenPostgres(ctx context.Context, address string) (*Store, error) {
+// CheckAddress says why OpenPostgres could not use address. It does not connect.
+func CheckAddress(address string) error {
+	_, err := parseAddress(address)
+	return err
+}
+
+func parseAddress(address string) (*pgx.ConnConfig, error) {
 	config, err := pgx.ParseConfig(address)
 	if err != nil || !strings.HasPrefix(address, "postgres") {
 		// The parser's error may quote a password.
 		return nil, errors.New("the database address must look like postgres://user@host:5432/name")
+	}
+	return config, nil
+}
+
+// OpenPostgres opens the database at a postgres:// address. The PG* variables fill in what it leaves out.
+func OpenPostgres(ctx context.Context, address string) (*Store, error) {
+	config, err := parseAddress(address)
+	if err != nil {
+		return nil, err
 	}
 	if config.ConnectTimeout == 0 {
 		config.ConnectTimeout = 10 * time.Second
