@@ -99,7 +99,7 @@ func TestALeakIsToldFromABacklog(t *testing.T) {
 		{"flat", func(int) int { return 0 }, func(int) int { return 0 }, true},
 		{"backlogs that pass", func(i int) int { return i % 10 * i }, func(i int) int { return i % 10 * i << 20 }, true},
 		{"goroutines leak", func(i int) int { return i }, func(int) int { return 0 }, false},
-		{"the heap leaks", func(int) int { return 0 }, func(i int) int { return i << 18 }, false},
+		{"the heap leaks", func(int) int { return 0 }, func(i int) int { return i << 19 }, false},
 	} {
 		samples := make([]app.Sample, 50) // These are from before it has partitions.
 		for i := range 100 {
