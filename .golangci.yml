@@ -85,6 +85,9 @@ linters:
             - github.com/spillway-streams/spillway/handlers/deadletter$
             - github.com/spillway-streams/spillway/internal/lake/rows$
             - github.com/spillway-streams/spillway/internal/lake$
+        internal/textfile:
+          files: ["${config-path}/internal/textfile/*.go", "!$test"]
+          <<: *ordered
         handlers/connect:
           files: ["${config-path}/handlers/connect/*.go", "!$test"]
           <<: *ordered
@@ -94,6 +97,7 @@ linters:
             - github.com/spillway-streams/spillway/internal/names$
             - github.com/spillway-streams/spillway/handlers$
             - github.com/spillway-streams/spillway/handlers/deadletter$
+            - github.com/spillway-streams/spillway/internal/textfile$
         serde:
           files: ["${config-path}/serde/*.go", "!$test"]
           <<: *ordered
@@ -219,6 +223,13 @@ linters:
           allow:
             - github.com/spillway-streams/spillway/internal/errinfo$
             - github.com/spillway-streams/spillway/internal/port$
+        internal/kafkaerr:
+          files: ["${config-path}/internal/kafkaerr/*.go", "!$test"]
+          <<: *ordered
+          allow:
+            - github.com/spillway-streams/spillway/handlers$
+            - github.com/spillway-streams/spillway/internal/errinfo$
+            - github.com/spillway-streams/spillway/internal/port$
         internal/franz:
           files: ["${config-path}/internal/franz/*.go", "!$test"]
           <<: *ordered
@@ -229,6 +240,7 @@ linters:
             - github.com/spillway-streams/spillway/handlers$
             - github.com/spillway-streams/spillway/internal/port$
             - github.com/spillway-streams/spillway/internal/lease$
+            - github.com/spillway-streams/spillway/internal/kafkaerr$
         internal/telemetry:
           files: ["${config-path}/internal/telemetry/*.go", "!$test"]
           <<: *ordered
@@ -252,6 +264,11 @@ linters:
             - github.com/spillway-streams/spillway/internal/port$
             - github.com/spillway-streams/spillway/internal/core$
             - github.com/spillway-streams/spillway/internal/telemetry$
+        internal/driver:
+          files: ["${config-path}/internal/driver/*.go", "!$test"]
+          <<: *ordered
+          allow:
+            - github.com/spillway-streams/spillway/internal/port$
         processor:
           files: ["${config-path}/processor/*.go", "!$test"]
           <<: *ordered
@@ -269,6 +286,7 @@ linters:
             - github.com/spillway-streams/spillway/internal/core$
             - github.com/spillway-streams/spillway/internal/franz$
             - github.com/spillway-streams/spillway/internal/runner$
+            - github.com/spillway-streams/spillway/internal/driver$
         internal/readout:
           files: ["${config-path}/internal/readout/*.go", "!$test"]
           <<: *ordered
@@ -315,6 +333,7 @@ linters:
             - github.com/spillway-streams/spillway/internal/view$
             - github.com/spillway-streams/spillway/record$
             - github.com/spillway-streams/spillway/handlers$
+            - github.com/spillway-streams/spillway/internal/kafkaerr$
         internal/manager/letter:
           files: ["${config-path}/internal/manager/letter/*.go", "!$test"]
           <<: *ordered
@@ -355,6 +374,7 @@ linters:
             - github.com/spillway-streams/spillway/internal/manager/cluster$
             - github.com/spillway-streams/spillway/internal/manager/expr$
             - github.com/spillway-streams/spillway/internal/manager/store$
+            - github.com/spillway-streams/spillway/internal/textfile$
         internal/manager/ingest:
           files: ["${config-path}/internal/manager/ingest/*.go", "!$test"]
           <<: *ordered
@@ -472,6 +492,31 @@ linters:
           allow:
             - github.com/spillway-streams/spillway/internal/manager/cli$
             - github.com/spillway-streams/spillway/internal/tour$
+        internal/kafkatest:
+          files: ["${config-path}/internal/kafkatest/*.go", "!$test"]
+          <<: *ordered
+          allow:
+            - github.com/spillway-streams/spillway/record$
+            - github.com/spillway-streams/spillway/internal/devbroker$
+        internal/saramaport:
+          files: ["${config-path}/internal/saramaport/*.go", "!$test"]
+          <<: *ordered
+          allow:
+            - github.com/spillway-streams/spillway/handlers$
+            - github.com/spillway-streams/spillway/internal/driver$
+            - github.com/spillway-streams/spillway/internal/errinfo$
+            - github.com/spillway-streams/spillway/internal/kafkaerr$
+            - github.com/spillway-streams/spillway/internal/lease$
+            - github.com/spillway-streams/spillway/internal/port$
+            - github.com/spillway-streams/spillway/internal/view$
+            - github.com/spillway-streams/spillway/record$
+        processor/saramaclient:
+          files: ["${config-path}/processor/saramaclient/*.go", "!$test"]
+          <<: *ordered
+          allow:
+            - github.com/spillway-streams/spillway/internal/driver$
+            - github.com/spillway-streams/spillway/internal/saramaport$
+            - github.com/spillway-streams/spillway/processor$
         internal/bench:
           files: ["${config-path}/internal/bench/*.go", "!$test"]
           <<: *ordered
@@ -484,15 +529,14 @@ linters:
             - github.com/spillway-streams/spillway/processor$
             - github.com/spillway-streams/spillway/internal/readout$
             - github.com/spillway-streams/spillway/internal/devbroker$
+            - github.com/spillway-streams/spillway/internal/kafkatest$
+            - github.com/spillway-streams/spillway/processor/saramaclient$
+            - github.com/spillway-streams/spillway/record$
+            - github.com/spillway-streams/spillway/serde/registry$
+            - github.com/spillway-streams/spillway/serde/registry/registrytest$
         internal/interop/collector:
           files: ["${config-path}/internal/interop/collector/*.go", "!$test"]
           <<: *ordered
-        internal/kafkatest:
-          files: ["${config-path}/internal/kafkatest/*.go", "!$test"]
-          <<: *ordered
-          allow:
-            - github.com/spillway-streams/spillway/record$
-            - github.com/spillway-streams/spillway/internal/devbroker$
         internal/lake/bench:
           files: ["${config-path}/internal/lake/bench/*.go", "!$test"]
           <<: *ordered
@@ -604,3 +648,26 @@ linters:
             - github.com/spillway-streams/spillway/processor$
             - github.com/spillway-streams/spillway/processor/statuspage$
             - github.com/spillway-streams/spillway/examples/splitter/internal/demo$
+            - github.com/spillway-streams/spillway/processor/saramaclient$
+        internal/chaos/app:
+          files: ["${config-path}/internal/chaos/app/*.go", "!$test"]
+          <<: *ordered
+          allow:
+            - github.com/spillway-streams/spillway/handlers$
+            - github.com/spillway-streams/spillway/handlers/deadletter$
+            - github.com/spillway-streams/spillway/processor$
+            - github.com/spillway-streams/spillway/processor/saramaclient$
+            - github.com/spillway-streams/spillway/serde$
+            - github.com/spillway-streams/spillway/serde/registry$
+            - github.com/spillway-streams/spillway/topology$
+        internal/chaos/check:
+          files: ["${config-path}/internal/chaos/check/*.go", "!$test"]
+          <<: *ordered
+        internal/chaos:
+          files: ["${config-path}/internal/chaos/*.go", "!$test"]
+          <<: *ordered
+          allow:
+            - github.com/spillway-streams/spillway/internal/chaos/app$
+            - github.com/spillway-streams/spillway/internal/chaos/check$
+            - github.com/spillway-streams/spillway/serde/registry$
+            - github.com/spillway-streams/spillway/serde/registry/registrytest$

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"strings"
 	"time"
 
 	"github.com/spillway-streams/spillway/internal/graph"
@@ -12,6 +13,7 @@ import (
 )
 
 // Sink is a destination outside Kafka that takes records in batches, such as a database.
+// If it has a method Validate() error, Build calls that, and reports its error as a mistake.
 type Sink[K, V any] interface {
 	// Open returns a writer for one stream. When the stream starts, an error marked handlers.Outage
 	// is waited out, and any other fails the stream.
@@ -86,6 +88,11 @@ func (s *Stream[K, V]) ToSink(name string, sink Sink[K, V], options SinkOptions)
 	}
 	s.add(graph.Node{Name: name, Kind: graph.ToSink, Sink: erased}, func(w *wiring, node *graph.Node) step[K, V] {
 		w.require(node, "sink", sink != nil)
+		if checker, ok := sink.(interface{ Validate() error }); ok {
+			if err := checker.Validate(); err != nil {
+				w.mistake("node %q: %s", name, strings.ReplaceAll(err.Error(), "\n", "\n    "))
+			}
+		}
 		if options.MaxRecords < 0 || options.MaxBytes < 0 || options.MaxAge < 0 {
 			w.mistake("node %q has a negative batch limit", name)
 		}

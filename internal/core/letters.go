@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"iter"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/spillway-streams/spillway/handlers"
@@ -91,7 +92,14 @@ func newLetter(cfg *Config, e *entry, f *handlers.Failure) *handlers.Letter {
 	if e.redrives > 0 {
 		topicID = cfg.TopicIDs[source.Topic]
 	}
-	id := sha256.Sum256(fmt.Appendf(nil, "%q %q %q %d %d %d", cfg.Env.Group, topicID, source.Topic, source.Partition, source.Offset, e.redrives))
+	named := make([]byte, 0, 256)
+	for _, name := range [...]string{cfg.Env.Group, topicID, source.Topic} {
+		named = append(strconv.AppendQuote(named, name), ' ')
+	}
+	for _, number := range [...]int64{int64(source.Partition), source.Offset, int64(e.redrives)} {
+		named = append(strconv.AppendInt(named, number, 10), ' ')
+	}
+	id := sha256.Sum256(named[:len(named)-1])
 	l := &handlers.Letter{
 		ID: hex.EncodeToString(id[:16]), Record: source.Clone(), MessageType: e.messageType,
 		Group: cfg.Env.Group, Stream: f.Stream, Node: f.Node, Stage: f.Stage, Part: f.Part, Class: f.Class, Destination: f.Destination,
@@ -166,6 +174,7 @@ func (c *Core) stepLetters() {
 		return
 	}
 	d := &delivery{ctx: c.life, writer: &b.writer, stager: b.stager, err: errExited}
+	d.letters = make([]handlers.Letter, 0, min(len(b.waiting), maxLetters))
 	for bytes := 0; b.busy < min(len(b.waiting), maxLetters) && bytes < maxBytes; b.busy++ {
 		d.letters = append(d.letters, *b.waiting[b.busy].letter)
 		if bytes += b.waiting[b.busy].charge; b.stager != nil {

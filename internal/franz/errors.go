@@ -2,16 +2,12 @@ package franz
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
-	"net"
-	"strings"
-
-	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/spillway-streams/spillway/handlers"
 	"github.com/spillway-streams/spillway/internal/errinfo"
+	"github.com/spillway-streams/spillway/internal/kafkaerr"
 	"github.com/spillway-streams/spillway/internal/port"
 )
 
@@ -23,76 +19,8 @@ func (c *client) explain(err error, doing string) error {
 	if dial := c.lastDial.Load(); dial != nil && errors.Is(err, context.DeadlineExceeded) {
 		err = *dial
 	}
-	mark, cause := classify(err)
-	if code, fromBroker := errors.AsType[*kerr.Error](err); fromBroker {
-		err = &brokerError{err, code}
-	} else {
-		err = fmt.Errorf("cannot reach Kafka at %s: %w", strings.Join(c.cfg.Brokers, ","), err)
+	if errors.Is(err, errTokenRefused) {
+		return handlers.Fatal(errinfo.Plain(fmt.Errorf("%s: %w: %w", doing, handlers.ErrUnauthorized, err)))
 	}
-	if cause != nil {
-		err = fmt.Errorf("%w: %w", cause, err)
-	}
-	return mark(errinfo.Plain(fmt.Errorf("%s: %w", doing, err)))
-}
-
-// brokerError makes the name of Kafka's code the error's type.
-type brokerError struct {
-	error
-	code *kerr.Error
-}
-
-func (e *brokerError) Unwrap() error     { return e.error }
-func (e *brokerError) ErrorType() string { return e.code.Message }
-
-func unmarked(err error) error { return err }
-
-func classify(err error) (mark func(error) error, cause error) {
-	code, fromBroker := errors.AsType[*kerr.Error](err)
-	if !fromBroker {
-		if refusedHandshake(err) {
-			return handlers.Fatal, handlers.ErrUnauthorized
-		}
-		return handlers.Outage, nil
-	}
-	switch code {
-	case kerr.TopicAuthorizationFailed, kerr.GroupAuthorizationFailed, kerr.ClusterAuthorizationFailed,
-		kerr.UnsupportedSaslMechanism, kerr.IllegalSaslState, kerr.TransactionalIDAuthorizationFailed, kerr.SecurityDisabled,
-		kerr.SaslAuthenticationFailed, kerr.DelegationTokenAuthorizationFailed:
-		return handlers.Fatal, handlers.ErrUnauthorized
-	case kerr.FencedInstanceID, kerr.InvalidSessionTimeout, kerr.InconsistentGroupProtocol, kerr.InvalidGroupID,
-		kerr.InvalidReplicationFactor, kerr.InvalidPartitions, kerr.InvalidConfig, kerr.PolicyViolation, kerr.InvalidTransactionTimeout:
-		return handlers.Fatal, nil
-
-	case kerr.MessageTooLarge, kerr.RecordListTooLarge:
-		return handlers.BadRecord, handlers.ErrTooLarge
-	case kerr.InvalidTimestamp:
-		return handlers.BadRecord, handlers.ErrInvalidTimestamp
-	case kerr.InvalidRecord:
-		return handlers.BadRecord, handlers.ErrInvalidRecord
-	case kerr.InvalidTopicException:
-		return handlers.BadRecord, handlers.ErrIllegalTopic
-
-	case kerr.RebalanceInProgress, kerr.IllegalGeneration, kerr.UnknownMemberID:
-		return handlers.Outage, port.ErrRebalancing
-	case kerr.OutOfOrderSequenceNumber, kerr.InvalidProducerEpoch, kerr.InvalidProducerIDMapping, kerr.UnknownProducerID, kerr.ProducerFenced,
-		kerr.InvalidTxnState, kerr.TransactionAbortable, kerr.ConcurrentTransactions, kerr.OperationNotAttempted, kerr.TransactionCoordinatorFenced:
-		return handlers.Outage, nil
-	case kerr.CorruptMessage: // Retriable by the protocol, but one record can cause it for ever.
-		return unmarked, nil
-	}
-	// This includes an unknown topic: only a look-up is taken as the cluster's word on that.
-	if code.Retriable {
-		return handlers.Outage, nil
-	}
-	return unmarked, nil
-}
-
-// refusedHandshake reports whether TLS or SASL failed in a way that waiting will not mend.
-func refusedHandshake(err error) bool {
-	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted || errors.Is(err, errTokenRefused) {
-		return true
-	}
-	// crypto/tls gives a peer's alert no type of its own.
-	alert, ok := errors.AsType[*net.OpError](err)
-	return ok && alert.Op == "remote error" && !strings.Contains(alert.Err.Error(), "internal error")
+	return kafkaerr.Explain(err, doing, c.cfg.Brokers)
 }

@@ -34,7 +34,7 @@ func (c *client) Join(subscription port.Subscription, member port.Member) (err e
 	required := []kgo.Opt{
 		kgo.ConsumerGroup(subscription.Group),
 		kgo.ConsumeTopics(subscription.Topic),
-		kgo.WithHooks(renewing{&c.lease}),
+		kgo.WithHooks(c.renewing()),
 		kgo.DisableAutoCommit(),
 		kgo.BlockRebalanceOnPoll(),
 		kgo.KeepControlRecords(), // so that the commit passes a transaction marker at the end
@@ -43,7 +43,7 @@ func (c *client) Join(subscription port.Subscription, member port.Member) (err e
 		kgo.OnPartitionsAssigned(func(_ context.Context, consumer *kgo.Client, _ map[string][]int32) {
 			if id, _ := consumer.GroupMetadata(); c.stillHolder(id, member) {
 				c.holder.Store(&id)
-				c.beginLease()
+				c.lease.Joined()
 				member.Joined()
 			}
 		}),
@@ -65,6 +65,9 @@ func (c *client) Join(subscription port.Subscription, member port.Member) (err e
 			balancers[i] = following{balancer, subscription}
 		}
 		required = append(required, kgo.ConsumeTopics(subscription.Topic, subscription.Follower), kgo.Balancers(balancers...))
+	}
+	if c.transactional() {
+		required = append(required, kgo.FetchIsolationLevel(kgo.ReadCommitted()))
 	}
 	if c.cfg.InstanceID != "" {
 		required = append(required, kgo.InstanceID(c.cfg.InstanceID))

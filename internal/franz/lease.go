@@ -12,13 +12,24 @@ import (
 )
 
 // renewing keeps the lease up from the consumer's exchanges with the coordinator.
-type renewing struct{ lease *lease.Lease }
+type renewing struct {
+	lease   *lease.Lease
+	timeout time.Duration
+}
+
+func (c *client) renewing() renewing {
+	timeout, _ := c.requests.OptValue(kgo.SessionTimeout).(time.Duration)
+	return renewing{&c.lease, timeout}
+}
 
 func rebalances(key int16) bool {
 	return key == kmsg.JoinGroup.Int16() || key == kmsg.SyncGroup.Int16()
 }
 
 func (r renewing) OnBrokerWrite(_ kgo.BrokerMetadata, key int16, _ int, _, _ time.Duration, err error) {
+	if key == kmsg.JoinGroup.Int16() && err == nil {
+		r.lease.Joining(r.timeout)
+	}
 	if rebalances(key) && err == nil {
 		r.lease.Hold()
 	}
@@ -31,11 +42,6 @@ func (r renewing) OnBrokerE2E(_ kgo.BrokerMetadata, key int16, e2e kgo.BrokerE2E
 	if rebalances(key) {
 		r.lease.Release()
 	}
-}
-
-func (c *client) beginLease() {
-	timeout, _ := c.requests.OptValue(kgo.SessionTimeout).(time.Duration)
-	c.lease.Begin(timeout)
 }
 
 // guarding makes a producer's connections write only while the lease is good.

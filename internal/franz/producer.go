@@ -73,12 +73,19 @@ func (c *client) acquire() (*producer, error) {
 	if c.producer == nil && c.transactional() {
 		return nil, errNoTransaction // Only Rollback begins one.
 	} else if c.producer == nil {
-		if _, err := c.openProducer(c.guarding()); err != nil {
+		if _, err := c.openProducer(append(c.guarding(), kgo.ProducerOnDataLossDetected(c.reportLoss))); err != nil {
 			return nil, err
 		}
 	}
 	c.producer.sends++
 	return c.producer, nil
+}
+
+// reportLoss is for a gap in the broker's count of batches, which franz-go mends and would keep to itself.
+func (c *client) reportLoss(topic string, partition int32) {
+	if c.member != nil {
+		c.member.Failed(errinfo.Plain(fmt.Errorf("%w, or its count of them: acknowledged writes to %s[%d] may be gone", port.ErrTruncated, topic, partition)))
+	}
 }
 
 // openProducer makes a new producer the current one. The caller holds the lock.
@@ -149,7 +156,7 @@ func (c *client) Send(to port.Partition, records []*record.Record, done func(int
 		p.ForceMetadataRefresh()
 		explained := c.explain(err, fmt.Sprintf("producing %d bytes to %s[%d]", records[acknowledged].Size(), to.Topic, to.Number))
 		class := handlers.ClassOf(explained)
-		if class == handlers.ClassOutage && (p.cuts.Load() != cuts || errors.Is(err, kgo.ErrClientClosed) || errors.Is(err, context.Canceled)) {
+		if class == handlers.ClassOutage && (p.cuts.Load() != cuts || errors.Is(err, kerr.UnknownServerError) || errors.Is(err, kgo.ErrClientClosed) || errors.Is(err, context.Canceled)) {
 			explained = errinfo.Plain(fmt.Errorf("%w: %w", handlers.ErrUnconfirmed, explained))
 		}
 		// franz-go never forgets a topic's id, nor a fatal answer to its request for a producer id.

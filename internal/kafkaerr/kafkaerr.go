@@ -50,6 +50,9 @@ func classify(err error) (mark func(error) error, cause error) {
 		if refusedHandshake(err) {
 			return handlers.Fatal, handlers.ErrUnauthorized
 		}
+		if _, plain := errors.AsType[tls.RecordHeaderError](err); plain {
+			return handlers.Fatal, nil // The port does not speak TLS.
+		}
 		return handlers.Outage, nil
 	}
 	switch code {
@@ -59,7 +62,7 @@ func classify(err error) (mark func(error) error, cause error) {
 		return handlers.Fatal, handlers.ErrUnauthorized
 	case kerr.FencedInstanceID, kerr.InvalidSessionTimeout, kerr.InconsistentGroupProtocol, kerr.InvalidGroupID,
 		kerr.InvalidReplicationFactor, kerr.InvalidPartitions, kerr.InvalidConfig, kerr.PolicyViolation, kerr.InvalidTransactionTimeout,
-		kerr.UnsupportedVersion, kerr.UnsupportedCompressionType:
+		kerr.UnsupportedVersion, kerr.UnsupportedCompressionType, kerr.UnsupportedForMessageFormat, kerr.InvalidRequiredAcks, kerr.GroupMaxSizeReached:
 		return handlers.Fatal, nil
 
 	case kerr.MessageTooLarge, kerr.RecordListTooLarge:
@@ -75,6 +78,8 @@ func classify(err error) (mark func(error) error, cause error) {
 		return handlers.Outage, port.ErrRebalancing
 	case kerr.OutOfOrderSequenceNumber, kerr.InvalidProducerEpoch, kerr.InvalidProducerIDMapping, kerr.UnknownProducerID, kerr.ProducerFenced,
 		kerr.InvalidTxnState, kerr.TransactionAbortable, kerr.ConcurrentTransactions, kerr.OperationNotAttempted, kerr.TransactionCoordinatorFenced:
+		return handlers.Outage, nil
+	case kerr.UnknownServerError, kerr.RebootstrapRequired: // Not retriable by the protocol, but no record's fault.
 		return handlers.Outage, nil
 	case kerr.CorruptMessage: // Retriable by the protocol, but one record can cause it for ever.
 		return unmarked, nil

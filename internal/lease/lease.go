@@ -19,23 +19,35 @@ import (
 var ErrLapsed = errinfo.Plain(fmt.Errorf("%w: the group's coordinator was not heard from for a whole session time-out", port.ErrStale))
 
 // Lease is the time for which a member is sure to be in its group. The zero value allows every write
-// until Begin is called.
+// until Joining is called.
 type Lease struct {
 	mu      sync.Mutex
 	timeout time.Duration
 	renewed time.Time
-	lapsed  bool
+	// A gap of more than timeout between renewals sets lapsed, and clears unbroken.
+	lapsed, unbroken bool
 	// holding is set between Hold and Release.
 	holding *time.Timer
 	// now replaces time.Now in tests.
 	now func() time.Time
 }
 
-// Begin starts a lease. Call it when a rebalance has shown that the member is new, or was never expelled.
-func (l *Lease) Begin(sessionTimeout time.Duration) {
+// Joining is called as a JoinGroup request is sent.
+func (l *Lease) Joining(sessionTimeout time.Duration) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.timeout, l.renewed, l.lapsed = sessionTimeout, l.clock(), false
+	l.renew()
+	l.timeout, l.unbroken = sessionTimeout, true
+}
+
+// Joined is called when that rebalance has shown that the member is new, or was never expelled.
+// It revives the lease, unless the process has stood still since Joining: the news is then out of date.
+func (l *Lease) Joined() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.check(l.clock()); l.unbroken {
+		l.lapsed = false
+	}
 }
 
 // Renew notes an answer from the coordinator. It does not revive a lease that has lapsed, so the
@@ -84,22 +96,23 @@ func (l *Lease) clock() time.Time {
 }
 
 func (l *Lease) renew() {
-	if now := l.clock(); l.goodAt(now) {
-		l.renewed = now
-	}
+	now := l.clock()
+	l.check(now)
+	l.renewed = now
 }
 
-func (l *Lease) goodAt(now time.Time) bool {
+func (l *Lease) check(now time.Time) {
 	// The wall clock too, since the monotonic one stands still while the machine is suspended.
-	elapsed := max(now.Sub(l.renewed), now.Round(0).Sub(l.renewed.Round(0)))
-	l.lapsed = l.lapsed || (l.timeout > 0 && elapsed > l.timeout)
-	return !l.lapsed
+	if l.timeout > 0 && max(now.Sub(l.renewed), now.Round(0).Sub(l.renewed.Round(0))) > l.timeout {
+		l.lapsed, l.unbroken = true, false
+	}
 }
 
 func (l *Lease) good() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.goodAt(l.clock())
+	l.check(l.clock())
+	return !l.lapsed
 }
 
 // Guard returns a producer's connection that writes only while the lease is good. Otherwise it calls

@@ -36,9 +36,9 @@ func TestALeaseLapsesForGoodWithoutAnswers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var l Lease
 		if time.Sleep(time.Hour); !writes(&l) {
-			t.Fatal("refused before Begin")
+			t.Fatal("refused before Joining")
 		}
-		l.Begin(10 * time.Second)
+		l.Joining(10 * time.Second)
 		for range 5 {
 			time.Sleep(9 * time.Second)
 			l.Renew()
@@ -50,8 +50,24 @@ func TestALeaseLapsesForGoodWithoutAnswers(t *testing.T) {
 		if l.Renew(); writes(&l) {
 			t.Fatal("a late answer revived the lease")
 		}
-		if l.Begin(10 * time.Second); !writes(&l) {
-			t.Fatal("refused after a new Begin")
+		if l.Joining(10 * time.Second); writes(&l) {
+			t.Fatal("asking to join revived the lease")
+		}
+		if l.Joined(); !writes(&l) {
+			t.Fatal("refused after a rebalance")
+		}
+	})
+}
+
+func TestARebalanceFromBeforeAFreezeRevivesNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var l Lease
+		l.Joining(10 * time.Second)
+		l.Renew()
+		time.Sleep(11 * time.Second)
+		l.Renew()
+		if l.Joined(); writes(&l) {
+			t.Fatal("wrote on the strength of an assignment that may have been taken back")
 		}
 	})
 }
@@ -60,7 +76,7 @@ func TestAHoldOutlastsARebalanceButNotAFreeze(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var frozenFor time.Duration
 		l := Lease{now: func() time.Time { return time.Now().Add(frozenFor) }}
-		l.Begin(10 * time.Second)
+		l.Joining(10 * time.Second)
 		l.Hold()
 		defer l.Release()
 		if time.Sleep(time.Minute); !writes(&l) {
@@ -78,7 +94,7 @@ func TestAHoldOutlastsARebalanceButNotAFreeze(t *testing.T) {
 func TestALargeRequestIsNotFinishedAfterTheLapse(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var l Lease
-		l.Begin(10 * time.Second)
+		l.Joining(10 * time.Second)
 		slow, request := &socket{takes: 11 * time.Second}, make([]byte, 1<<20)
 		written, err := l.Guard(slow, func() {}).Write(request)
 		if !errors.Is(err, ErrLapsed) || written != slow.written || written >= len(request) {

@@ -22,7 +22,7 @@ var (
 	ErrRecreated = fmt.Errorf("%w: the topic was deleted or recreated", ErrStale)
 	// ErrRejoin means that the client cannot go on as it is. The stream commits, and joins again.
 	ErrRejoin = errinfo.Sentinel("rejoin", "the stream must rejoin its group")
-	// ErrTruncated means that the broker has lost records that were read. Reading goes on from its new end.
+	// ErrTruncated means that the broker has lost records that were read or acknowledged. The stream goes on.
 	ErrTruncated = errinfo.Sentinel("log_truncated", "the broker has lost records")
 	// ErrRebalancing means that a request met a rebalance, which the client is seeing to.
 	ErrRebalancing = errinfo.Sentinel("rebalancing", "the group is rebalancing")
@@ -91,7 +91,8 @@ type Member interface {
 	// Revoked is called while a commit for the partitions is still possible, and Lost when it is not.
 	Revoked(partitions []Partition)
 	Lost(partitions []Partition)
-	// Failed is given an ErrStale if the client finds itself a new member that still holds partitions.
+	// Failed is given any error that Poll does not return, and may overlap other calls. It is an
+	// ErrStale if the client finds itself a new member that still holds partitions, or may be one.
 	Failed(err error)
 }
 

@@ -100,7 +100,7 @@ func TestALapsedLeaseWritesNothing(t *testing.T) {
 	if err := <-send(client, out, "in time"); err != nil {
 		t.Fatal(err)
 	}
-	client.lease.Begin(time.Nanosecond)
+	client.lease.Joining(time.Nanosecond)
 	for range 2 { // on the open connection, and on a new one
 		if err := <-send(client, out, "late"); handlers.ClassOf(err) != handlers.ClassOutage {
 			t.Errorf("the result is %v", err)

@@ -139,7 +139,7 @@ func (g *group) serve(ctx context.Context, assigned []port.Partition) error {
 	beaten := make(chan error, 1)
 	go func() { beaten <- g.beat(beating, over) }()
 
-	g.client.lease.Begin(g.client.config.Consumer.Group.Session.Timeout)
+	g.client.lease.Joined()
 	revoked := without(g.started, assigned)
 	g.client.exclusively(func() {
 		if len(revoked) > 0 {

@@ -69,6 +69,7 @@ func await[Request, Response any](ctx context.Context, c *client, address string
 func (g *group) enter(ctx context.Context, address string) (*sarama.JoinGroupResponse, error) {
 	settings := &g.client.config.Consumer.Group
 	for {
+		g.client.lease.Joining(settings.Session.Timeout)
 		me := g.standing()
 		subscription := &sarama.ConsumerGroupMemberMetadata{
 			Version: 2, Topics: []string{g.Topic}, GenerationID: me.generation,

@@ -41,7 +41,8 @@ var (
 	ErrMisconfigured = lake.ErrMisconfigured
 )
 
-// To ends a stream in the tables that config chooses. Mistakes in config fail the stream when it starts.
+// To ends a stream in the tables that config chooses. Build reports the mistakes in config; those
+// that only the catalog can show fail the stream when it starts.
 //
 // A table remembers how far it has been written by consumer group and by this node's name.
 func To[K, V any](s *topology.Stream[K, V], name string, config Config) {
