@@ -70,14 +70,14 @@ func (d *description) declare(object types.Object) {
 		if object.Val().Kind() == constant.Float {
 			value = "1.0 * " + value // The exact form is a fraction of integers.
 		}
-		fmt.Fprintf(d, "const %s%s = %s\n", object.Name(), typ, value)
+		fmt.Fprintf(&d.Buffer, "const %s%s = %s\n", object.Name(), typ, value)
 	case *types.Var:
-		fmt.Fprintf(d, "var %s %s\n", object.Name(), d.name(object.Type()))
+		fmt.Fprintf(&d.Buffer, "var %s %s\n", object.Name(), d.name(object.Type()))
 	case *types.Func:
 		d.function("", object)
 	case *types.TypeName:
 		if alias, is := object.Type().(*types.Alias); is {
-			fmt.Fprintf(d, "type %s = %s\n", d.name(alias), d.name(alias.Rhs()))
+			fmt.Fprintf(&d.Buffer, "type %s = %s\n", d.name(alias), d.name(alias.Rhs()))
 		} else {
 			d.named(object.Type().(*types.Named))
 		}
@@ -91,7 +91,7 @@ func (d *description) function(receiver string, f *types.Func) {
 }
 
 func (d *description) named(typ *types.Named) {
-	fmt.Fprintf(d, "type %s ", d.name(typ))
+	fmt.Fprintf(&d.Buffer, "type %s ", d.name(typ))
 	switch under := typ.Underlying().(type) {
 	case *types.Struct:
 		d.fields(under)
@@ -123,9 +123,9 @@ func (d *description) fields(of *types.Struct) {
 	for field := range of.Fields() {
 		switch {
 		case field.Exported() && field.Embedded():
-			fmt.Fprintf(d, "\t%s\n", d.name(field.Type()))
+			fmt.Fprintf(&d.Buffer, "\t%s\n", d.name(field.Type()))
 		case field.Exported():
-			fmt.Fprintf(d, "\t%s %s\n", field.Name(), d.name(field.Type()))
+			fmt.Fprintf(&d.Buffer, "\t%s %s\n", field.Name(), d.name(field.Type()))
 		case !types.Comparable(field.Type()):
 			hidden = "\t_ [0]func()\n"
 		case hidden == "":

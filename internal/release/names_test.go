@@ -121,7 +121,8 @@ func (n names) addManager(t *testing.T, spillway string) {
 }
 
 func get(t *testing.T, address string) (status int, body []byte) {
-	response := must(http.Get(address))(t)
+	response, err := http.Get(address)
+	check(t, err)
 	defer func() { check(t, response.Body.Close()) }()
 	return response.StatusCode, must(io.ReadAll(response.Body))(t)
 }
