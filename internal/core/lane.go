@@ -143,7 +143,10 @@ func (c *Core) Sent(w *Window, acknowledged int, err error) {
 
 // halve narrows the search to the first outputs, which were refused together.
 func (l *lane) halve(suspects int, tooLarge bool) {
-	l.suspects, l.limit, l.tooLarge, l.largest = suspects, max(suspects/2, 1), tooLarge, 0
+	l.suspects, l.limit, l.tooLarge = suspects, max(suspects/2, 1), tooLarge
+	// Half is worth a try, whatever passes. The guilty output may yet be taken away by a rebalance,
+	// and the size of its neighbours then says nothing about the limit.
+	l.largest = l.window.bytes / 2
 }
 
 // passed adjusts the size of windows after one was acknowledged whole.
