@@ -17,7 +17,7 @@ import (
 // printer is a Sink, and its own writer.
 type printer struct{}
 
-func (p printer) Open(context.Context, handlers.Env) (handlers.Writer, error) { return p, nil }
+func (p printer) Open(context.Context, handlers.SinkEnv) (handlers.SinkWriter, error) { return p, nil }
 
 func (printer) Write(_ context.Context, letters []handlers.Letter) error {
 	for _, l := range letters {

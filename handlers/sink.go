@@ -15,11 +15,11 @@ import (
 type Sink interface {
 	// Open checks the sink and returns a writer for one stream. It is called each time that a stream
 	// starts. An error marked Outage is waited out; any other fails the stream.
-	Open(ctx context.Context, env Env) (Writer, error)
+	Open(ctx context.Context, env SinkEnv) (SinkWriter, error)
 }
 
-// Writer stores one stream's letters. Its calls never overlap.
-type Writer interface {
+// SinkWriter stores one stream's letters. Its calls never overlap.
+type SinkWriter interface {
 	// Write returns nil once every letter is durable. It must not change the letters.
 	//
 	// An error marked BadRecord or Fatal fails the stream; after any other, the stream waits and
@@ -28,8 +28,8 @@ type Writer interface {
 	Close() error
 }
 
-// Env tells a sink which stream it serves.
-type Env struct {
+// SinkEnv tells a sink which stream it serves.
+type SinkEnv struct {
 	_ [0]func() // No == and no unkeyed literals, so that any field can be added.
 
 	App, Stream, Group string
@@ -54,7 +54,7 @@ type Producer interface {
 // TopicOwner is a Sink that needs Kafka topics. Spillway creates the missing ones before Open.
 type TopicOwner interface {
 	// Topics does no I/O. The Producer in env is nil.
-	Topics(env Env) []TopicSpec
+	Topics(env SinkEnv) []TopicSpec
 }
 
 // TopicSpec describes a topic that Spillway creates if it is missing.

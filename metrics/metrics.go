@@ -11,6 +11,8 @@ import (
 
 // Config says where metrics go, and bounds their series.
 type Config struct {
+	_ [0]func() // No == and no unkeyed literals, so that any field can be added.
+
 	// Provider receives the instruments. Nil means OpenTelemetry's global one, as of processor.New.
 	// If it has a ForceFlush method, that is called when a stream fails and when the app stops.
 	// It is never shut down.

@@ -16,6 +16,8 @@ import (
 
 // Config configures an app. Only AppID and Brokers are required.
 type Config struct {
+	_ [0]func() // No == and no unkeyed literals, so that any field can be added.
+
 	// AppID names the app. Each stream's consumer group is <AppID>.<stream>.
 	AppID string
 	// Brokers are host:port addresses to learn the cluster from.
@@ -79,6 +81,8 @@ type Config struct {
 
 // StreamConfig overrides the app's settings for one stream. A zero field keeps the app's.
 type StreamConfig struct {
+	_ [0]func() // No == and no unkeyed literals, so that any field can be added.
+
 	// Group is the consumer group, to take over an existing one. Empty means <AppID>.<stream>.
 	Group string
 	// Policy is the answer to failure. It overrides the app's field by field.
@@ -155,6 +159,8 @@ const (
 
 // SASL says how to authenticate.
 type SASL struct {
+	_ [0]func() // No == and no unkeyed literals, so that any field can be added.
+
 	// Mechanism is PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER.
 	Mechanism string
 	// Username and Password are for PLAIN and SCRAM.

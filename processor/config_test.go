@@ -45,7 +45,7 @@ func (orderedSink) Open(context.Context, topology.SinkEnv) (topology.SinkWriter[
 
 func TestNewListsEveryMistake(t *testing.T) {
 	topo := build(t, func(b *topology.Builder) {
-		checked(b, "a", "in", nil).ToSink("table", orderedSink{}, topology.SinkOptions{InOffsetOrder: true})
+		checked(b, "a", "in", nil).ToSink("table", orderedSink{}, topology.SinkConfig{InOffsetOrder: true})
 		checked(b, "b", "in", nil).To("copy", "out", text, text)
 		checked(b, "c", "in", nil).To("copy", "out", text, text)
 	})

@@ -204,12 +204,12 @@ func TestARedrivenLetterReachesOnlyItsGroupAsTheOriginal(t *testing.T) {
 // lingering is a dead-letter sink whose Close waits to be let go.
 type lingering struct {
 	handlers.Sink
-	handlers.Writer
+	handlers.SinkWriter
 	closing, free chan struct{}
 }
 
-func (l lingering) Open(ctx context.Context, env handlers.Env) (_ handlers.Writer, err error) {
-	l.Writer, err = l.Sink.Open(ctx, env)
+func (l lingering) Open(ctx context.Context, env handlers.SinkEnv) (_ handlers.SinkWriter, err error) {
+	l.SinkWriter, err = l.Sink.Open(ctx, env)
 	return l, err
 }
 

@@ -142,8 +142,8 @@ func (quoting) Decode(_ context.Context, _ serde.Field, data []byte) (string, er
 	return "", fmt.Errorf("cannot decode %q", data)
 }
 
-func (q quoting) Open(context.Context, handlers.Env) (handlers.Writer, error) { return q, nil }
-func (quoting) Close() error                                                  { return nil }
+func (q quoting) Open(context.Context, handlers.SinkEnv) (handlers.SinkWriter, error) { return q, nil }
+func (quoting) Close() error                                                          { return nil }
 
 func (q quoting) Write(_ context.Context, letters []handlers.Letter) error {
 	err := fmt.Errorf("cannot store %s=%s with %s", letters[0].Record.Key, letters[0].Record.Value, letters[0].Record.Headers.All())
@@ -186,7 +186,7 @@ type lender struct {
 	lent chan handlers.Producer
 }
 
-func (l lender) Open(_ context.Context, env handlers.Env) (handlers.Writer, error) {
+func (l lender) Open(_ context.Context, env handlers.SinkEnv) (handlers.SinkWriter, error) {
 	l.lent <- env.Producer
 	return l, nil
 }

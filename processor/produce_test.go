@@ -291,7 +291,7 @@ func TestASlowSinkIsNoOutage(t *testing.T) {
 	in := c.Topic("in", 1)
 	c.Write(records(in, 0, numbers(220)...)...) // more than six seconds of calls
 	app := start(t, c, build(t, func(b *topology.Builder) {
-		checked(b, "main", in, nil).ToSink("slow", unhurried{}, topology.SinkOptions{})
+		checked(b, "main", in, nil).ToSink("slow", unhurried{}, topology.SinkConfig{})
 	}),
 		processor.Config{Policy: handlers.Policy{OutageLimit: time.Second}})
 	eventually(t, "it has finished or failed", func() bool { return c.Committed(groupOf(c), in, 0) == 220 || app.main().State == processor.Failed })

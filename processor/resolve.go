@@ -54,7 +54,7 @@ func resolve(topo *topology.Topology, c *Config) (runner.Options, []runner.Plan,
 
 func (c *Config) plan(stream *graph.Stream, logger *slog.Logger) runner.Plan {
 	own := c.Streams[stream.Name]
-	env := handlers.Env{
+	env := handlers.SinkEnv{
 		App: c.AppID, Stream: stream.Name, Group: cmp.Or(own.Group, c.AppID+"."+stream.Name), Topic: stream.Topic(),
 		Logger: logger.With("stream", stream.Name),
 	}
@@ -112,7 +112,7 @@ func overlay(p, own handlers.Policy, group string) handlers.Policy {
 	return p
 }
 
-func ownTopics(p *handlers.Policy, env handlers.Env) []handlers.TopicSpec {
+func ownTopics(p *handlers.Policy, env handlers.SinkEnv) []handlers.TopicSpec {
 	var specs []handlers.TopicSpec
 	if owner, ok := p.DeadLetters.(handlers.TopicOwner); ok {
 		specs = slices.Clone(owner.Topics(env))

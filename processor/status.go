@@ -22,6 +22,8 @@ const (
 
 // StateChange is what Config.OnStateChange is told.
 type StateChange struct {
+	_ [0]func() // No == and no unkeyed literals, so that any field can be added.
+
 	Stream   string
 	From, To State
 	// Cause is as in StreamStatus.
@@ -30,6 +32,8 @@ type StateChange struct {
 
 // Status is the state of an app on this instance.
 type Status struct {
+	_ [0]func() // No == and no unkeyed literals, so that any field can be added.
+
 	// Streams are in the order of their declaration.
 	Streams []StreamStatus
 }
@@ -46,6 +50,8 @@ func (s Status) Stream(name string) StreamStatus {
 
 // StreamStatus is the state of one stream.
 type StreamStatus struct {
+	_ [0]func() // No == and no unkeyed literals, so that any field can be added.
+
 	Name, Topic, Group string
 	State              State
 	Since              time.Time
@@ -57,6 +63,8 @@ type StreamStatus struct {
 
 // PartitionStatus is the state of one assigned partition.
 type PartitionStatus struct {
+	_ [0]func() // No == and no unkeyed literals, so that any field can be added.
+
 	Topic     string
 	Partition int32
 	// Committed is the group's offset, or -1 if it has none.

@@ -23,6 +23,8 @@ type Serde[T any] interface {
 
 // Field says what a serde is working on.
 type Field struct {
+	_ [0]func() // No == and no unkeyed literals, so that any field can be added.
+
 	// Topic is the source when decoding, and the destination when encoding.
 	Topic string
 	IsKey bool

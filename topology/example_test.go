@@ -37,7 +37,7 @@ func (*consoleBatch) Close() error { return nil }
 
 func ExampleStream_ToSink() {
 	b := topology.New()
-	topology.Source(b, "words", serde.String(), serde.String()).ToSink("print", console{}, topology.SinkOptions{MaxAge: time.Second})
+	topology.Source(b, "words", serde.String(), serde.String()).ToSink("print", console{}, topology.SinkConfig{MaxAge: time.Second})
 	topo, err := b.Build()
 	if err != nil {
 		panic(err)

@@ -51,10 +51,10 @@ type Position struct {
 	TopicID string
 }
 
-// SinkOptions says when a batch is flushed. A batch also ends at a rebalance or a stop, and when it
+// SinkConfig says when a batch is flushed. A batch also ends at a rebalance or a stop, and when it
 // fills half of the stream's buffer. It never ends between two outputs of one source record, nor
 // before the dead letters of earlier records are stored.
-type SinkOptions struct {
+type SinkConfig struct {
 	_ [0]func() // No == and no unkeyed literals, so that any field can be added.
 
 	// MaxRecords is the number of records that fills a batch. Zero means 10,000.
@@ -69,12 +69,12 @@ type SinkOptions struct {
 }
 
 // ToSink ends a stream in sink.
-func (s *Stream[K, V]) ToSink(name string, sink Sink[K, V], options SinkOptions) {
+func (s *Stream[K, V]) ToSink(name string, sink Sink[K, V], config SinkConfig) {
 	erased := &graph.Sink{
-		MaxRecords:    cmp.Or(options.MaxRecords, 10_000),
-		MaxBytes:      cmp.Or(options.MaxBytes, 8<<20),
-		MaxAge:        cmp.Or(options.MaxAge, time.Second),
-		InOffsetOrder: options.InOffsetOrder,
+		MaxRecords:    cmp.Or(config.MaxRecords, 10_000),
+		MaxBytes:      cmp.Or(config.MaxBytes, 8<<20),
+		MaxAge:        cmp.Or(config.MaxAge, time.Second),
+		InOffsetOrder: config.InOffsetOrder,
 		Open: func(ctx context.Context, env graph.SinkEnv) (graph.SinkWriter, error) {
 			writer, err := sink.Open(ctx, SinkEnv{App: env.App, Stream: env.Stream, Group: env.Group, Logger: env.Logger})
 			if err != nil {
@@ -93,7 +93,7 @@ func (s *Stream[K, V]) ToSink(name string, sink Sink[K, V], options SinkOptions)
 				w.mistake("node %q: %s", name, strings.ReplaceAll(err.Error(), "\n", "\n    "))
 			}
 		}
-		if options.MaxRecords < 0 || options.MaxBytes < 0 || options.MaxAge < 0 {
+		if config.MaxRecords < 0 || config.MaxBytes < 0 || config.MaxAge < 0 {
 			w.mistake("node %q has a negative batch limit", name)
 		}
 		return func(a *graph.Attempt, r Record[K, V]) error {

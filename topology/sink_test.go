@@ -60,7 +60,7 @@ func driveSink(t *testing.T, limit time.Duration) (*processortest.Driver, *table
 				parts = append(parts, textRecord{Value: part})
 			}
 			return parts, nil
-		}).ToSink("table", sink, topology.SinkOptions{MaxRecords: 3, MaxAge: time.Minute})
+		}).ToSink("table", sink, topology.SinkConfig{MaxRecords: 3, MaxAge: time.Minute})
 	})
 	send := func(values ...string) {
 		for _, value := range values {

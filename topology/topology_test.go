@@ -68,7 +68,7 @@ func TestBuildListsEveryMistake(t *testing.T) {
 	yes, _ := in.Branch("", keep)
 	yes.To("bad\x1bname", "no spaces", nil, text)
 	in.Filter("dangling", keep)
-	in.ToSink("sink", nil, topology.SinkOptions{MaxAge: -1})
+	in.ToSink("sink", nil, topology.SinkConfig{MaxAge: -1})
 	topology.Source(b, "in", text, text).ToRouted("route", nil, text, text)
 	topology.NamedSource(b, "a/b", "", text, text).Foreach("each", nil)
 	_, err := b.Build()

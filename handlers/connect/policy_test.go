@@ -124,7 +124,7 @@ func (b *broker) Produce(_ context.Context, records []record.Record) error {
 func store(t *testing.T, settings Settings, letter handlers.Letter) record.Record {
 	t.Helper()
 	kafka := &broker{}
-	writer, err := policyOf(t, settings, nil).DeadLetters.Open(t.Context(), handlers.Env{App: "app", Topic: "orders", Producer: kafka})
+	writer, err := policyOf(t, settings, nil).DeadLetters.Open(t.Context(), handlers.SinkEnv{App: "app", Topic: "orders", Producer: kafka})
 	if err == nil {
 		err = writer.Write(t.Context(), []handlers.Letter{letter})
 	}
@@ -179,10 +179,10 @@ func TestTheTopicIsMadeAsConnectMakesItAndIsNeverTheSource(t *testing.T) {
 	for factor, want := range map[string]int16{"2": 2, "-1": 0} {
 		sink := policyOf(t, Settings{keyTopic: "dlq", keyReplicas: factor}, nil).DeadLetters
 		owner, _ := sink.(handlers.TopicOwner)
-		if specs := owner.Topics(handlers.Env{}); len(specs) != 1 || specs[0].Name != "dlq" || specs[0].Partitions != 1 || specs[0].Replicas != want {
+		if specs := owner.Topics(handlers.SinkEnv{}); len(specs) != 1 || specs[0].Name != "dlq" || specs[0].Partitions != 1 || specs[0].Replicas != want {
 			t.Errorf("got %+v", specs)
 		}
-		if _, err := sink.Open(t.Context(), handlers.Env{Topic: "dlq", Producer: &broker{}}); handlers.ClassOf(err) != handlers.ClassFatal {
+		if _, err := sink.Open(t.Context(), handlers.SinkEnv{Topic: "dlq", Producer: &broker{}}); handlers.ClassOf(err) != handlers.ClassFatal {
 			t.Errorf("got %v", err)
 		}
 	}

@@ -23,12 +23,12 @@ func newSink(c config) sink {
 	return sink{config: c, topic: deadletter.Topic(deadletter.TopicConfig{Name: c.topic, Partitions: 1, Replicas: c.replicas})}
 }
 
-func (s sink) Topics(env handlers.Env) []handlers.TopicSpec {
+func (s sink) Topics(env handlers.SinkEnv) []handlers.TopicSpec {
 	owner, _ := s.topic.(handlers.TopicOwner)
 	return owner.Topics(env)
 }
 
-func (s sink) Open(ctx context.Context, env handlers.Env) (handlers.Writer, error) {
+func (s sink) Open(ctx context.Context, env handlers.SinkEnv) (handlers.SinkWriter, error) {
 	if env.Topic == s.config.topic {
 		return nil, handlers.Fatal(fmt.Errorf("%s is %q, which this stream reads; each letter would come round again", keyTopic, env.Topic))
 	}

@@ -21,7 +21,7 @@ type Case struct {
 // The default comes first because it is required: no letter may be left without a place.
 func Route(otherwise handlers.Sink, cases ...Case) handlers.Sink {
 	cases = slices.Clone(cases)
-	c := &composite{write: func(ctx context.Context, writers []handlers.Writer, letters []handlers.Letter) error {
+	c := &composite{write: func(ctx context.Context, writers []handlers.SinkWriter, letters []handlers.Letter) error {
 		shares := make([][]int, len(writers))
 		for i, letter := range letters {
 			// No match is -1, which becomes the default's place.
@@ -49,7 +49,7 @@ func Route(otherwise handlers.Sink, cases ...Case) handlers.Sink {
 // Fallback stores letters in first, and those that it refuses, such as the too large, in second.
 // While first is down the stream waits, so that letters are not scattered by an outage.
 func Fallback(first, second handlers.Sink) handlers.Sink {
-	c := &composite{write: func(ctx context.Context, writers []handlers.Writer, letters []handlers.Letter) error {
+	c := &composite{write: func(ctx context.Context, writers []handlers.SinkWriter, letters []handlers.Letter) error {
 		each := batch.Split(writers[0].Write(ctx, letters), len(letters))
 		refused := batch.Where(each, func(err error) bool { return handlers.ClassOf(err) == handlers.ClassBadRecord })
 		for i, err := range writeSome(ctx, writers[1], letters, refused) {
@@ -69,7 +69,7 @@ func Fallback(first, second handlers.Sink) handlers.Sink {
 	return c
 }
 
-func writeSome(ctx context.Context, w handlers.Writer, letters []handlers.Letter, indexes []int) handlers.BatchError {
+func writeSome(ctx context.Context, w handlers.SinkWriter, letters []handlers.Letter, indexes []int) handlers.BatchError {
 	return batch.Redo(letters, indexes, func(some []handlers.Letter) error { return w.Write(ctx, some) })
 }
 
@@ -77,7 +77,7 @@ func writeSome(ctx context.Context, w handlers.Writer, letters []handlers.Letter
 type composite struct {
 	sinks    []handlers.Sink
 	mistakes []error
-	write    func(context.Context, []handlers.Writer, []handlers.Letter) error
+	write    func(context.Context, []handlers.SinkWriter, []handlers.Letter) error
 }
 
 func (c *composite) add(sink handlers.Sink, ifMissing string) {
@@ -92,7 +92,7 @@ func (c *composite) add(sink handlers.Sink, ifMissing string) {
 // Validate lets processor.New report mistakes before anything starts.
 func (c *composite) Validate() error { return errors.Join(c.mistakes...) }
 
-func (c *composite) Topics(env handlers.Env) []handlers.TopicSpec {
+func (c *composite) Topics(env handlers.SinkEnv) []handlers.TopicSpec {
 	var specs []handlers.TopicSpec
 	for _, sink := range c.sinks {
 		if owner, ok := sink.(handlers.TopicOwner); ok {
@@ -102,7 +102,7 @@ func (c *composite) Topics(env handlers.Env) []handlers.TopicSpec {
 	return specs
 }
 
-func (c *composite) Open(ctx context.Context, env handlers.Env) (handlers.Writer, error) {
+func (c *composite) Open(ctx context.Context, env handlers.SinkEnv) (handlers.SinkWriter, error) {
 	if err := c.Validate(); err != nil {
 		return nil, err
 	}
@@ -118,8 +118,8 @@ func (c *composite) Open(ctx context.Context, env handlers.Env) (handlers.Writer
 }
 
 type compositeWriter struct {
-	writers []handlers.Writer
-	write   func(context.Context, []handlers.Writer, []handlers.Letter) error
+	writers []handlers.SinkWriter
+	write   func(context.Context, []handlers.SinkWriter, []handlers.Letter) error
 }
 
 func (w *compositeWriter) Write(ctx context.Context, letters []handlers.Letter) error {

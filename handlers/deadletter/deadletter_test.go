@@ -81,11 +81,11 @@ func isOdd(l handlers.Letter) bool { return l.Record.Offset%2 == 1 }
 type scripted struct {
 	answer func(handlers.Letter) error
 	next   handlers.Sink
-	handlers.Writer
+	handlers.SinkWriter
 }
 
-func (s scripted) Open(ctx context.Context, env handlers.Env) (_ handlers.Writer, err error) {
-	s.Writer, err = s.next.Open(ctx, env)
+func (s scripted) Open(ctx context.Context, env handlers.SinkEnv) (_ handlers.SinkWriter, err error) {
+	s.SinkWriter, err = s.next.Open(ctx, env)
 	return s, err
 }
 
@@ -94,7 +94,7 @@ func (s scripted) Write(ctx context.Context, letters []handlers.Letter) error {
 	for i, l := range letters {
 		each[i] = s.answer(l)
 	}
-	if err := s.Writer.Write(ctx, slices.DeleteFunc(slices.Clone(letters), func(l handlers.Letter) bool { return s.answer(l) != nil })); err != nil {
+	if err := s.SinkWriter.Write(ctx, slices.DeleteFunc(slices.Clone(letters), func(l handlers.Letter) bool { return s.answer(l) != nil })); err != nil {
 		return err
 	}
 	return each
@@ -124,7 +124,7 @@ func TestConformance(t *testing.T) {
 }
 
 func write(t *testing.T, sink handlers.Sink, count int) error {
-	w, err := sink.Open(t.Context(), handlers.Env{})
+	w, err := sink.Open(t.Context(), handlers.SinkEnv{})
 	must(t, err)
 	defer func() { must(t, w.Close()) }()
 	letters := make([]handlers.Letter, count)
@@ -190,7 +190,7 @@ func TestAFileSurvivesATornLineAndRotation(t *testing.T) {
 		t.Errorf("the file's mode is %v", info.Mode())
 	}
 
-	w, err := deadletter.File(path).Open(t.Context(), handlers.Env{})
+	w, err := deadletter.File(path).Open(t.Context(), handlers.SinkEnv{})
 	must(t, errors.Join(err, os.Rename(path, path+".1")))
 	must(t, w.Write(t.Context(), []handlers.Letter{sinktest.Letter(9)}))
 	if got := offsets(t, path); got != "[9]" {

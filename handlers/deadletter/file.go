@@ -21,7 +21,7 @@ func File(path string) handlers.Sink { return fileSink{path} }
 
 type fileSink struct{ path string }
 
-func (s fileSink) Open(context.Context, handlers.Env) (handlers.Writer, error) {
+func (s fileSink) Open(context.Context, handlers.SinkEnv) (handlers.SinkWriter, error) {
 	if err := s.append(nil); err != nil {
 		return nil, fmt.Errorf("%w; the dead-letter file needs a directory that exists and is writable", err)
 	}

@@ -32,17 +32,17 @@ func Topic(config TopicConfig) handlers.Sink { return topicSink{config} }
 
 type topicSink struct{ config TopicConfig }
 
-func (s topicSink) name(env handlers.Env) string { return cmp.Or(s.config.Name, env.Group+".dlq") }
+func (s topicSink) name(env handlers.SinkEnv) string { return cmp.Or(s.config.Name, env.Group+".dlq") }
 
-func (s topicSink) Topics(env handlers.Env) []handlers.TopicSpec {
+func (s topicSink) Topics(env handlers.SinkEnv) []handlers.TopicSpec {
 	settings := map[string]string{"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
 	maps.Copy(settings, s.config.Settings)
 	return []handlers.TopicSpec{{Name: s.name(env), Partitions: s.config.Partitions, Replicas: s.config.Replicas, Settings: settings}}
 }
 
-func (s topicSink) Open(_ context.Context, env handlers.Env) (handlers.Writer, error) {
+func (s topicSink) Open(_ context.Context, env handlers.SinkEnv) (handlers.SinkWriter, error) {
 	if env.Producer == nil {
-		return nil, errors.New("a dead-letter topic needs Env.Producer")
+		return nil, errors.New("a dead-letter topic needs SinkEnv.Producer")
 	}
 	return &topicWriter{topic: s.name(env), producer: env.Producer}, nil
 }

@@ -27,7 +27,7 @@ import (
 // Config describes one stream. Every default has been filled in.
 type Config struct {
 	Graph  *graph.Stream
-	Env    handlers.Env
+	Env    handlers.SinkEnv
 	Policy handlers.Policy
 	// HaltPartition makes a Fail decision stop only the record's partition.
 	HaltPartition bool

@@ -19,7 +19,7 @@ import (
 
 // postbox holds a stream's letters until its sink has stored them. It writes one batch at a time.
 type postbox struct {
-	writer outlet[handlers.Writer]
+	writer outlet[handlers.SinkWriter]
 	// stager is nil but under ExactlyOnce.
 	stager *stager
 	// The first busy of those waiting are being written, since sentAt.
@@ -54,7 +54,9 @@ func (b *postbox) open(ctx context.Context, cfg *Config) error {
 		return nil
 	}
 	b.writer.name = "the dead-letter sink"
-	b.writer.open = func(ctx context.Context) (handlers.Writer, error) { return cfg.Policy.DeadLetters.Open(ctx, cfg.Env) }
+	b.writer.open = func(ctx context.Context) (handlers.SinkWriter, error) {
+		return cfg.Policy.DeadLetters.Open(ctx, cfg.Env)
+	}
 	return b.writer.use(ctx, nil)
 }
 
@@ -189,7 +191,7 @@ func (c *Core) stepLetters() {
 // delivery is the job that writes a batch of letters.
 type delivery struct {
 	ctx     context.Context
-	writer  *outlet[handlers.Writer]
+	writer  *outlet[handlers.SinkWriter]
 	letters []handlers.Letter
 	err     error
 	// Under ExactlyOnce, each letter has a draft.
@@ -198,7 +200,7 @@ type delivery struct {
 }
 
 func (d *delivery) run() {
-	d.err = d.writer.use(d.ctx, func(w handlers.Writer) error {
+	d.err = d.writer.use(d.ctx, func(w handlers.SinkWriter) error {
 		if d.stager == nil {
 			return w.Write(d.ctx, d.letters)
 		}

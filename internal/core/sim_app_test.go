@@ -89,7 +89,7 @@ func (w *world) topology() *graph.Stream {
 		})
 	// The callback that fails comes after some outputs and before others.
 	made.To("to-a", topicA, serde.Bytes(), serde.Bytes())
-	made.ToSink("table", simTable{w: w}, topology.SinkOptions{MaxRecords: 1 + w.rand.IntN(12), MaxAge: 50 * time.Millisecond, InOffsetOrder: w.fenced})
+	made.ToSink("table", simTable{w: w}, topology.SinkConfig{MaxRecords: 1 + w.rand.IntN(12), MaxAge: 50 * time.Millisecond, InOffsetOrder: w.fenced})
 	made.Peek("risky", w.risky).ToRouted("to-b", func(context.Context, bytesRecord) (string, error) { return topicB, nil }, serde.Bytes(), serde.Bytes())
 	topo, err := b.Build()
 	if err != nil {
@@ -185,8 +185,10 @@ type blame struct {
 
 type simLetters struct{ w *world }
 
-func (s simLetters) Open(context.Context, handlers.Env) (handlers.Writer, error) { return s, nil }
-func (simLetters) Close() error                                                  { return nil }
+func (s simLetters) Open(context.Context, handlers.SinkEnv) (handlers.SinkWriter, error) {
+	return s, nil
+}
+func (simLetters) Close() error { return nil }
 
 func (s simLetters) Write(_ context.Context, letters []handlers.Letter) error {
 	each := make(handlers.BatchError, len(letters))

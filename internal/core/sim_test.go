@@ -114,7 +114,7 @@ func newWorld(t *testing.T, seed uint64) *world {
 	w.fenced = !w.parking && concurrency == 0 && (!once || w.chance(0.5))
 	w.writeScripts(once)
 	w.cfg = core.Config{
-		Graph: w.topology(), Env: handlers.Env{Group: "group"}, Policy: w.policy(), HaltPartition: w.chance(0.5),
+		Graph: w.topology(), Env: handlers.SinkEnv{Group: "group"}, Policy: w.policy(), HaltPartition: w.chance(0.5),
 		TypeHeader: "message-type", BufferBytes: 4000 << w.rand.IntN(8), TopicIDs: map[string]string{source: "id"},
 		ParkingPartitions: 2, ParkingLimit: 1 << 20, Skips: map[record.Origin]*handlers.Failure{},
 		Tally: w.tally, Now: func() time.Time { return w.now }, Seed: seed, Concurrency: concurrency,

@@ -33,7 +33,7 @@ type anonymous struct {
 	hides bool
 }
 
-func (a anonymous) Open(ctx context.Context, env handlers.Env) (handlers.Writer, error) {
+func (a anonymous) Open(ctx context.Context, env handlers.SinkEnv) (handlers.SinkWriter, error) {
 	if a.hides {
 		env.Producer = renaming{env.Producer}
 	}

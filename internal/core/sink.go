@@ -38,7 +38,7 @@ type sinkLane struct {
 	flushFailed bool
 }
 
-func newSinkLane(node *graph.Node, env handlers.Env) *sinkLane {
+func newSinkLane(node *graph.Node, env handlers.SinkEnv) *sinkLane {
 	s := &sinkLane{node: node}
 	s.writer.name = fmt.Sprintf("the sink of node %q", node.Name)
 	s.writer.open = func(ctx context.Context) (graph.SinkWriter, error) {

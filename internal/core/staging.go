@@ -40,7 +40,7 @@ type draft struct {
 	numbers  []int
 }
 
-var errOutsideWrite = handlers.Fatal(errinfo.Plain(errors.New("under ExactlyOnce, a sink may use Env.Producer only during Write")))
+var errOutsideWrite = handlers.Fatal(errinfo.Plain(errors.New("under ExactlyOnce, a sink may use SinkEnv.Producer only during Write")))
 
 func (s *stager) Produce(ctx context.Context, records []record.Record) error {
 	s.mu.Lock()

@@ -192,6 +192,9 @@ func (a *App) flushUnlessLast() {
 	}
 }
 
+// Flush flushes the providers, for processortest, which does not call Run.
+func (a *App) Flush() { a.flush(a.share(100 - stoppedBy)) }
+
 // flush has its own deadline, since the app's context has usually ended.
 func (a *App) flush(within time.Duration) {
 	ctx, cancel := context.WithTimeout(context.Background(), min(within, 10*time.Second))

@@ -98,9 +98,9 @@ func Awkward() []handlers.Letter {
 	return letters
 }
 
-func open(t *testing.T, s Subject, stream string) handlers.Writer {
+func open(t *testing.T, s Subject, stream string) handlers.SinkWriter {
 	t.Helper()
-	writer, err := s.Sink.Open(t.Context(), handlers.Env{
+	writer, err := s.Sink.Open(t.Context(), handlers.SinkEnv{
 		App: "app", Stream: stream, Group: "app." + stream, Topic: stream, Logger: slog.New(slog.DiscardHandler), Producer: s.Producer,
 	})
 	if err != nil {
@@ -109,14 +109,14 @@ func open(t *testing.T, s Subject, stream string) handlers.Writer {
 	return writer
 }
 
-func write(t *testing.T, w handlers.Writer, letters ...handlers.Letter) {
+func write(t *testing.T, w handlers.SinkWriter, letters ...handlers.Letter) {
 	t.Helper()
 	if err := w.Write(t.Context(), letters); err != nil {
 		t.Errorf("Write: %v", err)
 	}
 }
 
-func closeWriter(t *testing.T, w handlers.Writer) {
+func closeWriter(t *testing.T, w handlers.SinkWriter) {
 	t.Helper()
 	if err := w.Close(); err != nil {
 		t.Errorf("Close: %v", err)

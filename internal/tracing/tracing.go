@@ -33,11 +33,11 @@ const (
 // Tracer makes one stream's spans.
 type Tracer struct {
 	tracer trace.Tracer
-	env    handlers.Env
+	env    handlers.SinkEnv
 }
 
 // New returns nil if provider is nil.
-func New(provider trace.TracerProvider, env handlers.Env) *Tracer {
+func New(provider trace.TracerProvider, env handlers.SinkEnv) *Tracer {
 	if provider == nil {
 		return nil
 	}

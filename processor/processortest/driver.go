@@ -159,6 +159,7 @@ func (d *Driver) Stop() error {
 		s.wake = time.Time{}
 		errs = append(errs, s.closeErr)
 	}
+	(*runner.App)(d.app).Flush()
 	return errors.Join(errs...)
 }
 

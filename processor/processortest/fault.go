@@ -161,11 +161,11 @@ func (p producer) Produce(_ context.Context, records []record.Record) error {
 type watchedSink struct {
 	d    *Driver
 	sink handlers.Sink
-	handlers.Writer
+	handlers.SinkWriter
 }
 
-func (s watchedSink) Open(ctx context.Context, env handlers.Env) (_ handlers.Writer, err error) {
-	s.Writer, err = s.sink.Open(ctx, env)
+func (s watchedSink) Open(ctx context.Context, env handlers.SinkEnv) (_ handlers.SinkWriter, err error) {
+	s.SinkWriter, err = s.sink.Open(ctx, env)
 	return s, err
 }
 
@@ -179,7 +179,7 @@ func (s watchedSink) Write(ctx context.Context, letters []handlers.Letter) error
 			passed = append(passed, i)
 		}
 	}
-	for i, err := range batch.Redo(letters, passed, func(some []handlers.Letter) error { return s.Writer.Write(ctx, some) }) {
+	for i, err := range batch.Redo(letters, passed, func(some []handlers.Letter) error { return s.SinkWriter.Write(ctx, some) }) {
 		if each[passed[i]] = err; err == nil {
 			s.d.letters = append(s.d.letters, letters[passed[i]])
 		}

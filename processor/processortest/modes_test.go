@@ -7,7 +7,10 @@ import (
 	"testing"
 	"time"
 
+	"go.opentelemetry.io/otel/metric/noop"
+
 	"github.com/spillway-streams/spillway/handlers"
+	"github.com/spillway-streams/spillway/metrics"
 	"github.com/spillway-streams/spillway/processor"
 	"github.com/spillway-streams/spillway/processor/processortest"
 	"github.com/spillway-streams/spillway/record"
@@ -61,5 +64,19 @@ func TestOneKeysOutageReachesItsLimitWhileOtherKeysSucceed(t *testing.T) {
 	}
 	if len(d.Letters()) != 1 || d.Committed("in", 0) != 72 {
 		t.Errorf("there are %d letters, and the commit is at %d", len(d.Letters()), d.Committed("in", 0))
+	}
+}
+
+type flushCounter struct {
+	noop.MeterProvider
+	flushes int
+}
+
+func (f *flushCounter) ForceFlush(context.Context) error { f.flushes++; return nil }
+
+func TestStopFlushesTheProvider(t *testing.T) {
+	provider := &flushCounter{}
+	if err := drive(t, processor.Config{Metrics: metrics.Config{Provider: provider}}, nil).Stop(); err != nil || provider.flushes != 1 {
+		t.Errorf("Stop returned %v after %d flushes", err, provider.flushes)
 	}
 }

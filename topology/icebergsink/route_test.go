@@ -35,7 +35,7 @@ func TestPatternsChooseTables(t *testing.T) {
 
 func TestFieldNamesTables(t *testing.T) {
 	c := laketest.Catalog(t)
-	_, err := icebergtable.New(icebergtable.Config{Catalog: c}).Open(t.Context(), handlers.Env{App: "lake"})
+	_, err := icebergtable.New(icebergtable.Config{Catalog: c}).Open(t.Context(), handlers.SinkEnv{App: "lake"})
 	must(t, err)
 	f := open(t, icebergsink.Config{Catalog: c, Namespace: "lake", Create: true, RouteField: "to"})
 	both := `{"to":["a","lake.b","a"]}`

@@ -56,8 +56,8 @@ func ToRouted[K, V any](s *topology.Stream[K, V], name string, route func(contex
 }
 
 // options makes batches large, since each is a snapshot and at least one file.
-func (c *Config) options() topology.SinkOptions {
-	return topology.SinkOptions{
+func (c *Config) options() topology.SinkConfig {
+	return topology.SinkConfig{
 		MaxRecords: cmp.Or(c.MaxRecords, 100_000), MaxBytes: cmp.Or(c.MaxBytes, 16<<20), MaxAge: cmp.Or(c.MaxAge, 10*time.Second),
 		InOffsetOrder: true,
 	}

@@ -30,7 +30,7 @@ func Example() {
 	policy := handlers.Recommended(icebergtable.New(icebergtable.Config{Catalog: catalog}))
 
 	// Here the example does what a stream would.
-	writer, err := policy.DeadLetters.Open(ctx, handlers.Env{App: "shop"})
+	writer, err := policy.DeadLetters.Open(ctx, handlers.SinkEnv{App: "shop"})
 	check(err)
 	check(writer.Write(ctx, []handlers.Letter{{
 		ID: "1", Stage: handlers.StageDeserialize, FailedAt: time.Now(),

@@ -110,7 +110,7 @@ func (s *sink) layout() lake.Layout {
 	return layout
 }
 
-func (s *sink) Open(ctx context.Context, env handlers.Env) (handlers.Writer, error) {
+func (s *sink) Open(ctx context.Context, env handlers.SinkEnv) (handlers.SinkWriter, error) {
 	if err := s.Validate(); err != nil {
 		return nil, err
 	}

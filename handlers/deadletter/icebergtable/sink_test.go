@@ -29,7 +29,7 @@ import (
 const standard = "shop.dead_letters"
 
 var (
-	env  = handlers.Env{App: "shop", Stream: "orders", Group: "shop.orders", Topic: "orders"}
+	env  = handlers.SinkEnv{App: "shop", Stream: "orders", Group: "shop.orders", Topic: "orders"}
 	must = laketest.Must
 )
 
@@ -49,7 +49,7 @@ func letters(from, to int64) (list []handlers.Letter) {
 	return list
 }
 
-func open(t *testing.T, config icebergtable.Config) handlers.Writer {
+func open(t *testing.T, config icebergtable.Config) handlers.SinkWriter {
 	t.Helper()
 	writer, err := icebergtable.New(config).Open(t.Context(), env)
 	must(t, err)

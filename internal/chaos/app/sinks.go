@@ -65,11 +65,11 @@ type gatedLetters struct {
 	gate store
 }
 
-func (g gatedLetters) Topics(env handlers.Env) []handlers.TopicSpec {
+func (g gatedLetters) Topics(env handlers.SinkEnv) []handlers.TopicSpec {
 	return g.sink.(handlers.TopicOwner).Topics(env)
 }
 
-func (g gatedLetters) Open(ctx context.Context, env handlers.Env) (handlers.Writer, error) {
+func (g gatedLetters) Open(ctx context.Context, env handlers.SinkEnv) (handlers.SinkWriter, error) {
 	writer, err := g.sink.Open(ctx, env)
 	if err != nil {
 		return nil, err
@@ -78,7 +78,7 @@ func (g gatedLetters) Open(ctx context.Context, env handlers.Env) (handlers.Writ
 }
 
 type gatedWriter struct {
-	handlers.Writer
+	handlers.SinkWriter
 	gate store
 }
 
@@ -86,5 +86,5 @@ func (w gatedWriter) Write(ctx context.Context, letters []handlers.Letter) error
 	if err := w.gate.post(ctx, nil); err != nil {
 		return err
 	}
-	return w.Writer.Write(ctx, letters)
+	return w.SinkWriter.Write(ctx, letters)
 }

@@ -65,7 +65,7 @@ func build(c Config, schemas *registry.Client, w *worker) (*topology.Topology, e
 	}, serde.Bytes(), events)
 	worked.Filter("audited", func(_ context.Context, m message) (bool, error) {
 		return m.Value.Kind == Audited, nil
-	}).ToSink("store", store(c.Store), topology.SinkOptions{MaxAge: 200 * time.Millisecond})
+	}).ToSink("store", store(c.Store), topology.SinkConfig{MaxAge: 200 * time.Millisecond})
 	return b.Build()
 }
 

@@ -243,7 +243,7 @@ func BenchmarkCommit500(b *testing.B) {
 func committer(b *testing.B, kind string) func() time.Duration {
 	c, random := laketest.Catalog(b), seeded()
 	feed := laketest.NewFeed(b, icebergsink.Config{Catalog: c, Tables: []string{"lake.events"}, Create: true})
-	letters, err := icebergtable.New(icebergtable.Config{Catalog: c}).Open(b.Context(), handlers.Env{App: "app"})
+	letters, err := icebergtable.New(icebergtable.Config{Catalog: c}).Open(b.Context(), handlers.SinkEnv{App: "app"})
 	must(b, err)
 	n := 0
 	return func() time.Duration {

@@ -182,7 +182,7 @@ func sampleRows() []string {
 
 func writeLetters(t *testing.T, c icebergtable.Catalog) {
 	t.Helper()
-	writer, err := icebergtable.New(icebergtable.Config{Catalog: c}).Open(t.Context(), handlers.Env{App: "app"})
+	writer, err := icebergtable.New(icebergtable.Config{Catalog: c}).Open(t.Context(), handlers.SinkEnv{App: "app"})
 	must(t, err)
 	for range 2 {
 		must(t, writer.Write(t.Context(), sampleLetters()))

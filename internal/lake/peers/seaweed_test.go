@@ -158,8 +158,8 @@ func exercise(t *testing.T, c icebergtable.Catalog, python map[string]string) {
 
 func TestSeaweedFS(t *testing.T) {
 	server := startSeaweed(t)
-	openLetters := func(t *testing.T, config icebergtable.CatalogConfig) (handlers.Writer, error) {
-		return icebergtable.New(icebergtable.Config{Catalog: laketest.Open(t, config)}).Open(t.Context(), handlers.Env{App: "faults"})
+	openLetters := func(t *testing.T, config icebergtable.CatalogConfig) (handlers.SinkWriter, error) {
+		return icebergtable.New(icebergtable.Config{Catalog: laketest.Open(t, config)}).Open(t.Context(), handlers.SinkEnv{App: "faults"})
 	}
 	wantOutage := func(t *testing.T, err error) {
 		t.Helper()

@@ -84,7 +84,7 @@ func TestLettersOfATableAreIngestedAndRedriven(t *testing.T) {
 	})
 
 	catalog := mt.Must(icebergtable.NewCatalog(icebergtable.CatalogConfig{Dir: lake}))(t)
-	table := mt.Must(icebergtable.New(icebergtable.Config{Catalog: catalog, Table: "ops.letters"}).Open(t.Context(), handlers.Env{App: "billing"}))(t)
+	table := mt.Must(icebergtable.New(icebergtable.Config{Catalog: catalog, Table: "ops.letters"}).Open(t.Context(), handlers.SinkEnv{App: "billing"}))(t)
 	defer func() { mt.Check(t, table.Close()); mt.Check(t, catalog.Close()) }()
 	source := mt.Order(7, "k")
 	mt.Check(t, table.Write(t.Context(), []handlers.Letter{mt.Letter(source, "timeout", 0), mt.Letter(mt.Order(8, "k"), "other", 0)}))

@@ -105,7 +105,7 @@ func (in *Ingester) readTopic(ctx context.Context, w *config.Workflow, topic str
 func (in *Ingester) newApp(w *config.Workflow, topic string) (*processor.App, error) {
 	b := topology.New()
 	// The sink changes no bytes, and keeps them only until its flush.
-	topology.Source(b, topic, serde.View(), serde.View()).ToSink("store", in.Sink(w), topology.SinkOptions{MaxRecords: BatchSize, MaxAge: in.Tick / 2})
+	topology.Source(b, topic, serde.View(), serde.View()).ToSink("store", in.Sink(w), topology.SinkConfig{MaxRecords: BatchSize, MaxAge: in.Tick / 2})
 	topo, err := b.Build()
 	if err != nil {
 		return nil, err

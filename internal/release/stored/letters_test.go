@@ -49,7 +49,7 @@ func topic(t *testing.T, name string, write func() []record.Record) (stored []re
 
 func deliver(t *testing.T, sink handlers.Sink, letters ...handlers.Letter) {
 	t.Helper()
-	writer := mt.Must(sink.Open(t.Context(), handlers.Env{App: "shop", Stream: "orders", Group: "shop.orders", Topic: "orders"}))(t)
+	writer := mt.Must(sink.Open(t.Context(), handlers.SinkEnv{App: "shop", Stream: "orders", Group: "shop.orders", Topic: "orders"}))(t)
 	mt.Check(t, writer.Write(t.Context(), letters))
 	mt.Check(t, writer.Close())
 }

@@ -39,7 +39,7 @@ func build(dir string, limit int64, meters metric.MeterProvider) (*topology.Topo
 			}
 			return r.Value.Cents != 0, nil
 		})
-	checked.ToSink("book", book(filepath.Join(dir, "book")), topology.SinkOptions{MaxAge: 100 * time.Millisecond})
+	checked.ToSink("book", book(filepath.Join(dir, "book")), topology.SinkConfig{MaxAge: 100 * time.Millisecond})
 	topo, err := b.Build()
 
 	return topo, processor.Config{

@@ -43,7 +43,7 @@ func (p *page) Close() error { return nil }
 // tray is a file for the letters of unreadable records.
 type tray string
 
-func (t tray) Open(context.Context, handlers.Env) (handlers.Writer, error) { return t, nil }
+func (t tray) Open(context.Context, handlers.SinkEnv) (handlers.SinkWriter, error) { return t, nil }
 
 func (t tray) Write(_ context.Context, letters []handlers.Letter) error {
 	var lines []byte
