@@ -14,6 +14,9 @@ import (
 	"github.com/spillway-streams/spillway/record"
 )
 
+// maxDelivery leaves the rest of a fetch with the client, where a record takes a third of the memory.
+const maxDelivery = 2048
+
 // lending is the memory that Poll lends out, again and again.
 type lending struct {
 	batches []port.Batch
@@ -21,7 +24,7 @@ type lending struct {
 }
 
 func (c *client) Poll(ctx context.Context, deliver func([]port.Batch)) error {
-	fetches := c.consumer.PollFetches(ctx)
+	fetches := c.consumer.PollRecords(ctx, maxDelivery)
 	defer c.consumer.AllowRebalance()
 
 	lent := &c.lent
