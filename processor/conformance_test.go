@@ -5,6 +5,7 @@ import (
 	"net"
 	"reflect"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -102,10 +103,39 @@ var conformance = []func(*testing.T){
 func TestOnSarama(t *testing.T) {
 	t.Parallel()
 	for _, test := range conformance {
-		name := runtime.FuncForPC(reflect.ValueOf(test).Pointer()).Name()
-		t.Run(name[strings.LastIndex(name, ".")+1:], test)
+		t.Run(nameOf(test), test)
 	}
 }
+
+func nameOf(test func(*testing.T)) string {
+	name := runtime.FuncForPC(reflect.ValueOf(test).Pointer()).Name()
+	return name[strings.LastIndex(name, ".")+1:]
+}
+
+// onlyAtLeastOnce expect outputs ahead of the commit, repeats, a plain offset commit, or Concurrency.
+// exactlyonce_test.go has what takes their place.
+var onlyAtLeastOnce = []func(*testing.T){
+	TestAKillWithAnAcknowledgementWithheldLosesNothing,
+	TestAFailedCommitIsRetried,
+	TestTheCommitWaitsForALetter,
+	TestARetriedOutputKeepsItsPlaceUntilTheLimitIsRaised,
+	TestAMemberThatWakesAfterItsSessionWritesNoLateOutput,
+	TestConcurrencyIsReachedNeverExceededAndKeepsEachKeysOrder,
+	TestAConcurrentRetryHoldsUpItsKeyAndTheCommitThroughARebalance,
+	TestAConcurrentFailLetsEarlierRecordsFinishAndCancelsLaterOnes,
+}
+
+// TestUnderExactlyOnce shows that transactions break no other promise.
+func TestUnderExactlyOnce(t *testing.T) {
+	t.Parallel()
+	for _, test := range conformance {
+		if !slices.ContainsFunc(onlyAtLeastOnce, func(other func(*testing.T)) bool { return nameOf(other) == nameOf(test) }) {
+			t.Run(nameOf(test), test)
+		}
+	}
+}
+
+func underExactlyOnce(t *testing.T) bool { return strings.HasPrefix(t.Name(), "TestUnderExactlyOnce/") }
 
 func onSarama(t *testing.T) bool { return strings.HasPrefix(t.Name(), "TestOnSarama/") }
 

@@ -30,8 +30,8 @@ type child struct {
 	App, In string
 	Out     []string
 	// With Parking, a value that starts with "flaky" fails its first attempts in each process.
-	Parking bool
-	Sarama  bool
+	Parking             bool
+	Sarama, ExactlyOnce bool
 }
 
 func runAsChild() {
@@ -56,6 +56,9 @@ func runAsChild() {
 	} else {
 		config.FranzOptions = quickGroup()
 	}
+	if c.ExactlyOnce {
+		config.Delivery = processor.ExactlyOnce
+	}
 	if c.Parking {
 		config.Policy = handlers.Policy{Inner: handlers.Retry(150 * time.Millisecond), Parking: &handlers.Parking{}}
 	}
@@ -71,7 +74,7 @@ func runAsChild() {
 // spawn starts the child, and returns the function that ends it with SIGKILL.
 func (c child) spawn(t *testing.T) (kill func()) {
 	t.Helper()
-	c.Sarama = onSarama(t)
+	c.Sarama, c.ExactlyOnce = onSarama(t), underExactlyOnce(t)
 	described, _ := json.Marshal(c)
 	var log logBuffer
 	command := exec.Command(os.Args[0])
@@ -155,11 +158,14 @@ func TestKillsUnderLoadLoseNothingAndKeysEndOnTheirNewestValue(t *testing.T) {
 			app.spawn(t)
 			c.AwaitCommit(groupOf(c), in, 0, rounds*each/2)
 			c.AwaitCommit(groupOf(c), in, 1, rounds*each/2)
-			if parking {
-				// The offset of a transaction can show a moment before its envelopes do.
-				eventually(t, "nothing is parked", func() bool {
-					return len(lastOfEach(values(c.Read(out)))) == len(wanted) && len(storedEnvelopes(c)) == 0
+			if parking || underExactlyOnce(t) {
+				// The offset of a transaction can show a moment before its records do.
+				eventually(t, "nothing is parked or uncommitted", func() bool {
+					return len(lastOfEach(values(c.Read(out)))) == len(wanted) && (!parking || len(storedEnvelopes(c)) == 0)
 				})
+			}
+			if count := len(c.Read(out)); underExactlyOnce(t) && count != len(wanted) {
+				t.Errorf("%d records have %d outputs", len(wanted), count)
 			}
 			last := map[string]string{}
 			for _, r := range c.Read(out) {

@@ -204,7 +204,9 @@ func start(t *testing.T, c *kafkatest.Cluster, topo *topology.Topology, config p
 	if config.CommitInterval == 0 {
 		config.CommitInterval = 30 * time.Millisecond
 	}
-	chooseClient(t, &config, onSarama(t))
+	if chooseClient(t, &config, onSarama(t)); underExactlyOnce(t) {
+		config.Delivery = processor.ExactlyOnce
+	}
 	config.Metrics.Provider, config.Logger = provider, slog.New(slog.NewTextHandler(&r.log, nil))
 	config.OnFailure = func(f handlers.Failure, _ handlers.Decision) { r.failures.add(f) }
 	if config.OnStateChange == nil {

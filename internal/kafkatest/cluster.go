@@ -140,6 +140,7 @@ func (c *Cluster) Read(topic string) []record.Record {
 	c.t.Helper()
 	records, err := []record.Record(nil), errNotText
 	if c.Fake == nil {
+		c.awaitMarkers(topic)
 		records, err = kcatRead(c.context(), c.Brokers[0], topic)
 	}
 	if errors.Is(err, errNotText) {
@@ -149,6 +150,22 @@ func (c *Cluster) Read(topic string) []record.Record {
 		c.t.Fatal(err)
 	}
 	return records
+}
+
+// awaitMarkers waits for the transactions that are open in a topic now. Apache Kafka ends one
+// partition by partition, so its offsets can show before its records do.
+func (c *Cluster) awaitMarkers(topic string) {
+	c.t.Helper()
+	ends, _ := c.Admin.ListEndOffsets(c.context(), topic) // The read reports any error.
+	Eventually(c.t, "the transactions in "+topic+" have ended", func() bool {
+		stables, _ := c.Admin.ListCommittedOffsets(c.context(), topic)
+		for partition, stable := range stables[topic] {
+			if stable.Err == nil && stable.Offset < ends[topic][partition].Offset {
+				return false
+			}
+		}
+		return true
+	})
 }
 
 // Await returns what a topic holds once that is at least count records.
