@@ -80,6 +80,7 @@ var conformance = []func(*testing.T){
 	TestShutdownGivesUpOnABrokerThatNeverAnswers,
 	TestShutdownDoesNotWaitForUserCodeThatIsStuck,
 	TestShutdownSitsOutNoRetryOrOutage,
+	TestAFailedLastCommitIsUnconfirmed,
 	TestAnAppRunsOnce,
 	TestACallbackThatEndsItsGoroutineFailsTheStream,
 

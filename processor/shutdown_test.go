@@ -10,6 +10,9 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
 	"github.com/spillway-streams/spillway/handlers"
 	"github.com/spillway-streams/spillway/internal/kafkatest"
 	"github.com/spillway-streams/spillway/metrics"
@@ -163,6 +166,19 @@ func TestACallbackThatEndsItsGoroutineFailsTheStream(t *testing.T) {
 	c.Write(records(in, 0, "0")...)
 	err := start(t, c, pipe(t, in, out, func(context.Context, textRecord) error { runtime.Goexit(); return nil }), processor.Config{Policy: allLetters}).wait()
 	if err == nil || !strings.Contains(err.Error(), "runtime.Goexit") || c.Committed(groupOf(c), in, 0) > 0 {
+		t.Errorf("Run returned %v", err)
+	}
+}
+
+func TestAFailedLastCommitIsUnconfirmed(t *testing.T) {
+	t.Parallel()
+	c := kafkatest.Embedded(t)
+	in, out := c.Topic("in", 1), c.Topic("out", 1)
+	c.Write(records(in, 0, "0")...)
+	c.Fake.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.OffsetCommit, kmsg.TxnOffsetCommit}, Err: kerr.UnknownServerError, Count: -1})
+	app := start(t, c, pipe(t, in, out, nil), processor.Config{ShutdownTimeout: 2 * time.Second})
+	app.await("main", processor.Waiting)
+	if err := app.stop(); !errors.Is(err, handlers.ErrUnconfirmed) {
 		t.Errorf("Run returned %v", err)
 	}
 }

@@ -195,7 +195,7 @@ func (x *session) drain(app context.Context, began time.Time) error {
 	x.handing <- struct{}{} // A revoke in progress gives way, since x.ctx has ended.
 	unconfirmed, err := x.handOver(context.Background(), h)
 	if err != nil {
-		err = fmt.Errorf("stream %q could not make its last commit, so records since the one before will repeat: %w", x.stream.Name(), err)
+		err = fmt.Errorf("stream %q could not make its last commit, so records since the one before will repeat: %w: %w", x.stream.Name(), handlers.ErrUnconfirmed, err)
 	}
 	if unconfirmed > 0 {
 		err = errors.Join(fmt.Errorf("stream %q stopped with %d outputs, letters or callbacks in progress; their records are not committed, and will repeat: %w",

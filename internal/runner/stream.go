@@ -85,9 +85,11 @@ func backoff(first, longest time.Duration, count int) time.Duration {
 // run runs sessions until the app stops or the stream fails for good, and reports which.
 func (s *Stream) run(ctx context.Context) (failed bool) {
 	for early := 1; ; early++ {
-		began := time.Now()
+		commits := &s.Plan.Core.Tally.Commits
+		began, before := time.Now(), commits.Load()
 		end := s.runSession(ctx)
-		if time.Since(began) > 2*time.Minute {
+		// A stream that makes progress between rejoins is in no loop, and need not wait ever longer.
+		if time.Since(began) > 2*time.Minute || (end.failure == nil && commits.Load() > before) {
 			early = 1
 		}
 		s.mu.Lock()
