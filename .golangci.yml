@@ -528,7 +528,6 @@ linters:
             - github.com/spillway-streams/spillway/metrics$
             - github.com/spillway-streams/spillway/processor$
             - github.com/spillway-streams/spillway/internal/readout$
-            - github.com/spillway-streams/spillway/internal/devbroker$
             - github.com/spillway-streams/spillway/internal/kafkatest$
             - github.com/spillway-streams/spillway/processor/saramaclient$
             - github.com/spillway-streams/spillway/record$

@@ -219,8 +219,8 @@ func (c *Core) Step() Effects {
 		c.stepSink(s)
 	}
 	c.holdTasks()
-	for i, first := 0, c.probeTurn; i < len(c.tasks); i++ {
-		c.stepTask(c.tasks[(first+i)%len(c.tasks)])
+	for i, first, spare := 0, c.probeTurn, c.spareBudget(); i < len(c.tasks); i++ {
+		c.stepTask(c.tasks[(first+i)%len(c.tasks)], spare)
 	}
 	c.stepPools()
 	c.stepFlow()

@@ -17,6 +17,18 @@ const starvedAfter = time.Second
 // outputBudget is the bytes of outputs and letters that one task may have outstanding.
 func (c *Core) outputBudget() int { return max(c.cfg.BufferBytes/2/len(c.tasks), 1) }
 
+// spareBudget is what a task may add beyond its own budget. A fetch brings only a few of many
+// partitions, and their budgets alone would make for tiny windows.
+func (c *Core) spareBudget() int {
+	spare, active := c.cfg.BufferBytes/4, 1
+	for _, t := range c.tasks {
+		if spare -= t.outBytes; t.next != nil {
+			active++
+		}
+	}
+	return spare / active
+}
+
 // restingBytes is the bytes that wait in sinks' batches.
 func (c *Core) restingBytes() int {
 	bytes := 0

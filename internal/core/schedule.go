@@ -16,7 +16,7 @@ const (
 )
 
 // stepTask starts a job for whichever of the task's entries can be attempted now.
-func (c *Core) stepTask(t *task) {
+func (c *Core) stepTask(t *task, spare int) {
 	if t.job != nil {
 		if len(t.job.entries)-t.job.taken > 1 {
 			c.wake(c.now.Add(harvestInterval))
@@ -24,7 +24,7 @@ func (c *Core) stepTask(t *task) {
 		return
 	}
 	stopped := t.pool != nil || c.paused || c.failure != nil || c.root.Err() != nil || t.draining || t.barrier != noBarrier
-	budget := c.outputBudget() - t.outBytes
+	budget := max(c.outputBudget()-t.outBytes, spare)
 	if stopped || t.heldBy != nil || budget <= 0 || (t.next == nil && len(t.lot.ready) == 0) || !c.reached(t.resumeAt) {
 		return
 	}
