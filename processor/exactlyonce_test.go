@@ -35,9 +35,10 @@ func TestARefusedRecordEmitsNothingAndItsNeighboursArriveOnce(t *testing.T) {
 	var input, good, bad []string
 	for i := range 600 {
 		value := fmt.Sprint(i)
-		if i%50 == 7 {
+		switch i % 50 {
+		case 7:
 			value += large
-		} else if i%50 == 9 {
+		case 9:
 			value = "bad"
 		}
 		if input = append(input, value); len(value) > 3 || value == "bad" {

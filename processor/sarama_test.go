@@ -39,7 +39,7 @@ func likeGoka() *sarama.Config {
 	config := sarama.NewConfig()
 	config.Version, config.ClientID = sarama.V2_0_0_0, "goka"
 	config.Consumer.Return.Errors, config.Consumer.MaxProcessingTime = true, time.Second
-	config.Consumer.Group.Rebalance.Strategy = copartitioning{sarama.NewBalanceStrategyRange()} //nolint:staticcheck // goka sets this field.
+	config.Consumer.Group.Rebalance.Strategy = copartitioning{sarama.NewBalanceStrategyRange()} // goka sets this field.
 	config.Producer.Compression, config.Producer.Return.Successes = sarama.CompressionSnappy, true
 	config.Producer.Flush.Frequency, config.Producer.Flush.Bytes, config.Producer.Retry.Max = time.Second, 1<<20, 20
 	return config
