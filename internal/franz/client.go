@@ -57,6 +57,9 @@ type client struct {
 	consumer     *kgo.Client
 	lease        lease.Lease
 	lapsed       sync.Once
+	// joined is closed by the first rebalance.
+	joined     chan struct{}
+	noteJoined func()
 	// holder is the member id under which the partitions were assigned, if any are.
 	holder  atomic.Pointer[string]
 	lent    lending
@@ -66,7 +69,8 @@ type client struct {
 
 // Dial returns a client that has not connected yet.
 func Dial(cfg Config) (port.Client, error) {
-	c := &client{cfg: cfg, producers: map[*producer]bool{}}
+	c := &client{cfg: cfg, producers: map[*producer]bool{}, joined: make(chan struct{})}
+	c.noteJoined = sync.OnceFunc(func() { close(c.joined) })
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	var err error
 	// Few retries: the stream reports trouble, and does its own waiting.

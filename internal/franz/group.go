@@ -44,6 +44,7 @@ func (c *client) Join(subscription port.Subscription, member port.Member) (err e
 			if id, _ := consumer.GroupMetadata(); c.stillHolder(id, member) {
 				c.holder.Store(&id)
 				c.lease.Joined()
+				c.noteJoined()
 				member.Joined()
 			}
 		}),

@@ -40,7 +40,32 @@ func (c *client) TransactionTimeout() time.Duration {
 }
 
 func (c *client) Rollback(ctx context.Context) error {
-	return c.explain(c.rollback(ctx), "beginning a transaction as "+c.transactionalID())
+	doing := "beginning a transaction as " + c.transactionalID()
+	// A static member takes over its place in the group first, so that the last holder can tell why it is fenced.
+	if c.cfg.InstanceID != "" {
+		select {
+		case <-c.joined:
+		case <-ctx.Done():
+			return c.explain(kerr.RebalanceInProgress, doing)
+		}
+	}
+	return c.explain(c.rollback(ctx), doing)
+}
+
+// checkInstance returns an error if another process has taken over the instance id, and with it the
+// transactional id. To begin anew, or to rejoin, would fence that one in its turn.
+func (c *client) checkInstance(ctx context.Context) error {
+	holder := c.holder.Load()
+	if c.cfg.InstanceID == "" || holder == nil {
+		return nil
+	}
+	request := kmsg.NewPtrHeartbeatRequest()
+	request.Group, request.MemberID, request.InstanceID = c.subscription.Group, *holder, &c.cfg.InstanceID
+	_, request.Generation = c.consumer.GroupMetadata()
+	if response, err := request.RequestWith(ctx, c.requests); err == nil && response.ErrorCode == kerr.FencedInstanceID.Code {
+		return kerr.FencedInstanceID
+	}
+	return nil
 }
 
 func (c *client) rollback(ctx context.Context) error {
@@ -61,6 +86,9 @@ func (c *client) rollback(ctx context.Context) error {
 	}
 	// A new producer's epoch aborts what is open, and fences any write that is still on its way.
 	c.Abort()
+	if err := c.checkInstance(ctx); err != nil {
+		return err
+	}
 	limit := func(topic string) int32 {
 		if topic != "" && topic == c.subscription.Parking {
 			return c.parkingLimit()
@@ -125,6 +153,9 @@ func (c *client) commitTransaction(ctx context.Context, commit port.Commit) (err
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), c.TransactionTimeout())
 	defer cancel()
 	if err = c.end(ctx, p, c.txn.wrote.Load() || len(commit.Parked) > 0); err != nil {
+		if replaced := c.checkInstance(ctx); replaced != nil {
+			return c.explain(replaced, doing)
+		}
 		return errinfo.Plain(fmt.Errorf("%w: it is not known whether a transaction committed: %w", port.ErrStale, c.explain(err, doing)))
 	}
 	return nil
