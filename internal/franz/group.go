@@ -31,6 +31,7 @@ func (c *client) fetching() []kgo.Opt {
 
 func (c *client) Join(subscription port.Subscription, member port.Member) (err error) {
 	c.subscription, c.member = subscription, member
+	c.txn.inUse.Store(subscription.Run != "")
 	required := []kgo.Opt{
 		kgo.ConsumerGroup(subscription.Group),
 		kgo.ConsumeTopics(subscription.Topic),

@@ -20,13 +20,15 @@ import (
 
 // transaction is the state of a client whose every write is in one.
 type transaction struct {
+	// inUse is set by Join, which a sink's first write can overlap.
+	inUse atomic.Bool
 	// open is set while the broker may have one open. wrote is set if franz-go knows of it too.
 	open, wrote atomic.Bool
 	// rolling keeps Close from overtaking a Rollback that is being cancelled.
 	rolling sync.Mutex
 }
 
-func (c *client) transactional() bool { return c.subscription.Run != "" }
+func (c *client) transactional() bool { return c.txn.inUse.Load() }
 
 // transactionalID is the same for each session of a stream, so that one ends what the last left open.
 // A static member's outlasts the process too.
