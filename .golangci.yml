@@ -221,6 +221,7 @@ linters:
           files: ["${config-path}/internal/lease/*.go", "!$test"]
           <<: *ordered
           allow:
+            - github.com/spillway-streams/spillway/handlers$
             - github.com/spillway-streams/spillway/internal/errinfo$
             - github.com/spillway-streams/spillway/internal/port$
         internal/kafkaerr:

@@ -11,12 +11,14 @@ import (
 	"sync"
 	"time"
 
+	"github.com/spillway-streams/spillway/handlers"
 	"github.com/spillway-streams/spillway/internal/errinfo"
 	"github.com/spillway-streams/spillway/internal/port"
 )
 
 // ErrLapsed is what a guarded connection answers. Give it to port.Member.Failed.
-var ErrLapsed = errinfo.Plain(fmt.Errorf("%w: the group's coordinator was not heard from for a whole session time-out", port.ErrStale))
+// It is an outage, so that a write that fails with it is never taken for its record's fault.
+var ErrLapsed = handlers.Outage(errinfo.Plain(fmt.Errorf("%w: the group's coordinator was not heard from for a whole session time-out", port.ErrStale)))
 
 // Lease is the time for which a member is sure to be in its group. The zero value allows every write
 // until Joining is called.

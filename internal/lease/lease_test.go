@@ -7,6 +7,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/spillway-streams/spillway/handlers"
 	"github.com/spillway-streams/spillway/internal/port"
 )
 
@@ -101,4 +102,10 @@ func TestALargeRequestIsNotFinishedAfterTheLapse(t *testing.T) {
 			t.Fatalf("wrote %d of %d bytes, and returned %d, %v", slow.written, len(request), written, err)
 		}
 	})
+}
+
+func TestARefusedWriteIsNoRecordsFault(t *testing.T) {
+	if class := handlers.ClassOf(&net.OpError{Op: "write", Err: ErrLapsed}); class != handlers.ClassOutage {
+		t.Errorf("it has the class %s, and so would reach a handler", class)
+	}
 }

@@ -67,9 +67,6 @@ func (c *client) Send(to port.Partition, records []*record.Record, done func(int
 			done(len(records), nil)
 			return
 		}
-		if errors.Is(err, lease.ErrLapsed) {
-			err = handlers.Outage(err) // No record is at fault. The member has been told.
-		}
 		err = c.explain(err, fmt.Sprintf("producing %d bytes to %s[%d]", records[0].Size(), to.Topic, to.Number))
 		if handlers.ClassOf(err) == handlers.ClassOutage && (unsure || p.ctx.Err() != nil) {
 			err = errinfo.Plain(fmt.Errorf("%w: %w", handlers.ErrUnconfirmed, err))
@@ -121,7 +118,7 @@ func (p *producer) write(to port.Partition, records []*record.Record) (unsure bo
 		// That is over once its partition is gone.
 		gone := !sent && errors.Is(err, sarama.ErrUnknownTopicOrPartition)
 		again := handlers.ClassOf(p.client.explain(err, "")) == handlers.ClassOutage && (tries < refusalTries || (unsure && !gone))
-		if !again || !pause(p.ctx, tries) {
+		if !again || errors.Is(err, port.ErrStale) || !pause(p.ctx, tries) {
 			if unsure {
 				p.retire(l) // Under this number, the broker could take the next batch for a repeat, and drop it.
 			}
