@@ -231,6 +231,12 @@ linters:
             - github.com/spillway-streams/spillway/handlers$
             - github.com/spillway-streams/spillway/internal/errinfo$
             - github.com/spillway-streams/spillway/internal/port$
+        internal/login:
+          files: ["${config-path}/internal/login/*.go", "!$test"]
+          <<: *ordered
+          allow:
+            - github.com/spillway-streams/spillway/handlers$
+            - github.com/spillway-streams/spillway/internal/errinfo$
         internal/franz:
           files: ["${config-path}/internal/franz/*.go", "!$test"]
           <<: *ordered
@@ -274,6 +280,7 @@ linters:
           files: ["${config-path}/processor/*.go", "!$test"]
           <<: *ordered
           allow:
+            - github.com/spillway-streams/spillway/internal/login$
             - github.com/spillway-streams/spillway/record$
             - github.com/spillway-streams/spillway/internal/names$
             - github.com/spillway-streams/spillway/handlers$
@@ -331,6 +338,7 @@ linters:
           files: ["${config-path}/internal/manager/cluster/*.go", "!$test"]
           <<: *ordered
           allow:
+            - github.com/spillway-streams/spillway/internal/login$
             - github.com/spillway-streams/spillway/internal/view$
             - github.com/spillway-streams/spillway/record$
             - github.com/spillway-streams/spillway/handlers$
@@ -503,6 +511,7 @@ linters:
           files: ["${config-path}/internal/saramaport/*.go", "!$test"]
           <<: *ordered
           allow:
+            - github.com/spillway-streams/spillway/internal/login$
             - github.com/spillway-streams/spillway/handlers$
             - github.com/spillway-streams/spillway/internal/driver$
             - github.com/spillway-streams/spillway/internal/errinfo$

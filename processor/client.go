@@ -8,6 +8,7 @@ import (
 
 	"github.com/spillway-streams/spillway/internal/driver"
 	"github.com/spillway-streams/spillway/internal/franz"
+	"github.com/spillway-streams/spillway/internal/login"
 	"github.com/spillway-streams/spillway/internal/port"
 	"github.com/spillway-streams/spillway/internal/runner"
 )
@@ -45,9 +46,9 @@ func (c *Config) client() franz.Config {
 	settings := c.settings()
 	client := franz.Config{Brokers: settings.Brokers, TLS: settings.TLS, InstanceID: settings.InstanceID, Options: slices.Clone(c.FranzOptions), ClientID: settings.ClientID}
 	if s := settings.SASL; s != nil && s.Mechanism == "OAUTHBEARER" {
-		client.SASL = franz.Bearer(s.Token)
+		client.SASL = login.Bearer(s.Token)
 	} else if s != nil {
-		client.SASL = franz.Password(s.Mechanism, s.Username, s.Password)
+		client.SASL = login.Password(s.Mechanism, s.Username, s.Password, "")
 	}
 	return client
 }

@@ -24,6 +24,8 @@ var conformance = []func(*testing.T){
 	TestWhatIsMissingAtStartFailsItsStreamAndSaysWhatToDo,
 	TestADeniedGroupFailsTheStream,
 	TestSASLOverTLS,
+	TestASCRAMAnswerThatCannotBeAcceptedFailsTheStream,
+	TestABrokerThatLacksARequestFailsTheStream,
 
 	TestSkipOnOneOfThreeFailedReplicas,
 	TestHaltStopsOnePartition,

@@ -15,11 +15,12 @@ import (
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/twmb/franz-go/pkg/kversion"
 
 	"github.com/spillway-streams/spillway/handlers"
 	"github.com/spillway-streams/spillway/handlers/deadletter"
-	"github.com/spillway-streams/spillway/internal/franz"
 	"github.com/spillway-streams/spillway/internal/kafkatest"
+	"github.com/spillway-streams/spillway/internal/login"
 	"github.com/spillway-streams/spillway/processor"
 	"github.com/spillway-streams/spillway/topology"
 )
@@ -150,10 +151,32 @@ func TestSASLOverTLS(t *testing.T) {
 		t.Run(mechanism, func(t *testing.T) {
 			t.Parallel()
 			c := kafkatest.Embedded(t, kfake.TLS(&tls.Config{Certificates: web.TLS.Certificates}), kfake.EnableSASL(), kfake.Superuser(mechanism, "app", "secret"))
-			c.Connect(kgo.DialTLSConfig(trusting), kgo.SASL(franz.Password(mechanism, "app", "secret")))
+			c.Connect(kgo.DialTLSConfig(trusting), kgo.SASL(login.Password(mechanism, "app", "secret", "")))
 			credentials := &processor.SASL{Mechanism: strings.ToLower(mechanism), Username: "app", Password: "secret"}
 			expectWorks(t, c, processor.Config{TLS: trusting, SASL: credentials})
 			expectUnauthorized(t, c, processor.Config{TLS: &tls.Config{}, SASL: credentials})
 		})
+	}
+}
+
+func TestASCRAMAnswerThatCannotBeAcceptedFailsTheStream(t *testing.T) {
+	t.Parallel()
+	c := kafkatest.Embedded(t, kfake.EnableSASL(), kfake.Superuser("SCRAM-SHA-256", "app", "secret"))
+	c.Fake.ControlKey(kmsg.SASLAuthenticate.Int16(), func(request kmsg.Request) (kmsg.Response, error, bool) {
+		c.Fake.KeepControl()
+		response := request.ResponseKind().(*kmsg.SASLAuthenticateResponse)
+		response.SASLAuthBytes = []byte("r=another-nonce,s=c2FsdA==,i=4096")
+		return response, nil, true
+	})
+	expectUnauthorized(t, c, processor.Config{SASL: &processor.SASL{Mechanism: "SCRAM-SHA-256", Username: "app", Password: "wrong-secret"}})
+}
+
+func TestABrokerThatLacksARequestFailsTheStream(t *testing.T) {
+	t.Parallel()
+	versions := kversion.Stable()
+	versions.SetMaxKeyVersion(kmsg.JoinGroup.Int16(), -1)
+	c := kafkatest.Embedded(t, kfake.MaxVersions(versions))
+	if err := start(t, c, pipe(t, c.Topic("in", 1), c.Topic("out", 1), nil), processor.Config{}).wait(); !errors.Is(err, kerr.UnsupportedVersion) {
+		t.Errorf("Run returned %v", err)
 	}
 }

@@ -3,10 +3,11 @@ package franz
 import (
 	"context"
 	"errors"
-	"fmt"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/spillway-streams/spillway/handlers"
-	"github.com/spillway-streams/spillway/internal/errinfo"
 	"github.com/spillway-streams/spillway/internal/kafkaerr"
 	"github.com/spillway-streams/spillway/internal/port"
 )
@@ -19,8 +20,9 @@ func (c *client) explain(err error, doing string) error {
 	if dial := c.lastDial.Load(); dial != nil && errors.Is(err, context.DeadlineExceeded) {
 		err = *dial
 	}
-	if errors.Is(err, errTokenRefused) {
-		return handlers.Fatal(errinfo.Plain(fmt.Errorf("%s: %w: %w", doing, handlers.ErrUnauthorized, err)))
+	// franz-go exports no error for a request that the broker is known not to take.
+	if strings.Contains(err.Error(), "broker is too old") {
+		err = kerr.UnsupportedVersion
 	}
 	return kafkaerr.Explain(err, doing, c.cfg.Brokers)
 }

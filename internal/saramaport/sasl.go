@@ -6,7 +6,8 @@ import (
 
 	"github.com/IBM/sarama"
 	"github.com/twmb/franz-go/pkg/sasl"
-	"github.com/twmb/franz-go/pkg/sasl/scram"
+
+	"github.com/spillway-streams/spillway/internal/login"
 )
 
 // scramClient is the SCRAM exchange, which sarama leaves to its users.
@@ -19,12 +20,7 @@ type scramClient struct {
 }
 
 func (s *scramClient) Begin(user, password, authzID string) (err error) {
-	auth := scram.Auth{User: user, Pass: password, Zid: authzID}
-	mechanism := auth.AsSha256Mechanism()
-	if s.mechanism == sarama.SASLTypeSCRAMSHA512 {
-		mechanism = auth.AsSha512Mechanism()
-	}
-	s.session, s.first, err = mechanism.Authenticate(context.Background(), "")
+	s.session, s.first, err = login.Password(string(s.mechanism), user, password, authzID).Authenticate(context.Background(), "")
 	return err
 }
 

@@ -14,11 +14,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
-	"github.com/twmb/franz-go/pkg/sasl/plain"
-	"github.com/twmb/franz-go/pkg/sasl/scram"
 
 	"github.com/spillway-streams/spillway/handlers"
 	"github.com/spillway-streams/spillway/internal/kafkaerr"
+	"github.com/spillway-streams/spillway/internal/login"
 	"github.com/spillway-streams/spillway/internal/view"
 	"github.com/spillway-streams/spillway/record"
 )
@@ -49,13 +48,8 @@ func (c Config) client(more ...kgo.Opt) (*kgo.Client, error) {
 	if c.TLS != nil {
 		options = append(options, kgo.DialTLSConfig(c.TLS))
 	}
-	switch login := (scram.Auth{User: c.SASL.Username, Pass: c.SASL.Password}); c.SASL.Mechanism {
-	case "PLAIN":
-		options = append(options, kgo.SASL(plain.Auth{User: login.User, Pass: login.Pass}.AsMechanism()))
-	case "SCRAM-SHA-256":
-		options = append(options, kgo.SASL(login.AsSha256Mechanism()))
-	case "SCRAM-SHA-512":
-		options = append(options, kgo.SASL(login.AsSha512Mechanism()))
+	if mechanism := login.Password(c.SASL.Mechanism, c.SASL.Username, c.SASL.Password, ""); mechanism != nil {
+		options = append(options, kgo.SASL(mechanism))
 	}
 	client, err := kgo.NewClient(append(options, more...)...)
 	return client, handlers.Fatal(err)
