@@ -1,7 +1,6 @@
 package franz
 
 import (
-	"context"
 	"fmt"
 	"maps"
 	"reflect"
@@ -45,10 +44,8 @@ func CheckOptions(cfg Config) []error {
 	if len(cfg.Options) == 0 {
 		return nil
 	}
-	ended, cancel := context.WithCancel(context.Background())
-	cancel()
 	cfg.Brokers = []string{"unused.invalid"}
-	base := append(cfg.common(), kgo.WithContext(ended))
+	base := append(cfg.common(), kgo.WithContext(endedContext()))
 	plain, err := kgo.NewClient(base...)
 	if err != nil {
 		return []error{err}

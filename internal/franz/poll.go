@@ -61,9 +61,7 @@ func (c *client) Poll(ctx context.Context, deliver func([]port.Batch)) error {
 
 func (c *client) Rewind(where func() map[port.Partition]int64) {
 	// A poll whose context has ended takes no records, but holds off rebalances like any other.
-	ended, cancel := context.WithCancel(context.Background())
-	cancel()
-	c.consumer.PollFetches(ended)
+	c.consumer.PollFetches(endedContext())
 	defer c.consumer.AllowRebalance()
 	c.consumer.SetOffsets(epochOffsets(where()))
 }

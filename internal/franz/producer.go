@@ -2,21 +2,16 @@ package franz
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/spillway-streams/spillway/handlers"
 	"github.com/spillway-streams/spillway/internal/errinfo"
 	"github.com/spillway-streams/spillway/internal/port"
-	"github.com/spillway-streams/spillway/record"
 )
 
 // producer is one franz-go client that writes. It is replaced, and not purged, when its state is
@@ -52,7 +47,7 @@ func producing(maxBatch int32) []kgo.Opt {
 	return []kgo.Opt{
 		kgo.RecordPartitioner(kgo.ManualPartitioner()),
 		kgo.ProducerBatchMaxBytes(maxBatch),
-		// The linger keeps a window in one batch. ProduceSync ends it once the window is buffered.
+		// The linger keeps a window in one batch. Flush ends it once the windows are buffered.
 		kgo.ProducerLinger(20 * time.Millisecond),
 		kgo.MaxBufferedRecords(1 << 30),
 		// A leader's move is seen to at once, and anything longer is the core's to wait for. franz-go
@@ -133,67 +128,4 @@ func (c *client) Abort() {
 	for p := range c.producers {
 		c.discard(p)
 	}
-}
-
-func (c *client) Send(to port.Partition, records []*record.Record, done func(int, error)) {
-	p, err := c.acquire() // Now, so that an Abort that follows cannot miss it.
-	if err == nil && c.transactional() {
-		c.txn.open.Store(true)
-	}
-	go func() {
-		if err != nil {
-			done(0, c.explain(err, "producing"))
-			return
-		}
-		cuts := p.cuts.Load()
-		acknowledged, err := p.write(to, records)
-		if err == nil {
-			c.txn.wrote.Store(true)
-			c.release(p, false)
-			done(acknowledged, nil)
-			return
-		}
-		p.ForceMetadataRefresh()
-		explained := c.explain(err, fmt.Sprintf("producing %d bytes to %s[%d]", records[acknowledged].Size(), to.Topic, to.Number))
-		class := handlers.ClassOf(explained)
-		if class == handlers.ClassOutage && (p.cuts.Load() != cuts || errors.Is(err, kerr.UnknownServerError) || errors.Is(err, kgo.ErrClientClosed) || errors.Is(err, context.Canceled)) {
-			explained = errinfo.Plain(fmt.Errorf("%w: %w", handlers.ErrUnconfirmed, explained))
-		}
-		// franz-go never forgets a topic's id, nor a fatal answer to its request for a producer id.
-		stuck := class == handlers.ClassFatal || (class == handlers.ClassOutage && c.transactional())
-		c.release(p, stuck || errors.Is(err, kerr.UnknownTopicID) || errors.Is(err, kerr.UnknownTopicOrPartition))
-		done(acknowledged, explained)
-	}()
-}
-
-// slab is the client's form of a window.
-type slab struct {
-	records  []kgo.Record
-	pointers []*kgo.Record
-}
-
-var slabs = sync.Pool{New: func() any { return new(slab) }}
-
-func (p *producer) write(to port.Partition, records []*record.Record) (int, error) {
-	s := slabs.Get().(*slab)
-	s.records, s.pointers = slices.Grow(s.records[:0], len(records))[:len(records)], s.pointers[:0]
-	defer func() {
-		clear(s.records)
-		slabs.Put(s)
-	}()
-	for i, r := range records {
-		export(&s.records[i], r, to)
-		s.pointers = append(s.pointers, &s.records[i])
-	}
-	results := p.ProduceSync(context.Background(), s.pointers...)
-	if results.FirstErr() == nil {
-		return len(records), nil
-	}
-	// Results come in the order of their answers, which need not be that of the records.
-	failed := map[*kgo.Record]error{}
-	for _, result := range results {
-		failed[result.Record] = result.Err
-	}
-	first := slices.IndexFunc(s.pointers, func(r *kgo.Record) bool { return failed[r] != nil })
-	return first, failed[s.pointers[first]]
 }

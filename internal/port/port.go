@@ -111,11 +111,13 @@ type Admin interface {
 
 // Producer writes records.
 type Producer interface {
-	// Send starts to write records to one partition. Later, on another goroutine, it tells done how
+	// Send starts to write one or more records to one partition. Later, on another goroutine, it tells done how
 	// many of the first are acknowledged, and the next one's error. Unless that matches
 	// handlers.ErrUnconfirmed, the record was refused. Send outlasts any outage that leaves the result
 	// unknown, until Abort or Close.
 	Send(to Partition, records []*record.Record, done func(acknowledged int, err error))
+	// Flush says that no other Send follows at once. Until then a client may wait, briefly, to put them in one request.
+	Flush()
 	// Abort gives up every Send in progress, so that nothing of them is sent again.
 	Abort()
 }

@@ -115,6 +115,7 @@ func (p *lentProducer) send(ctx context.Context, to port.Partition, window []*re
 	if ctx.Err() == nil {
 		answer := make(chan result, 1)
 		p.client.Send(to, window, func(acknowledged int, err error) { answer <- result{acknowledged, err} })
+		p.client.Flush()
 		select {
 		case r := <-answer:
 			return r.acknowledged, r.err

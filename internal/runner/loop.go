@@ -80,11 +80,6 @@ func (x *session) carryOut(effects *core.Effects) {
 	if effects.Abort {
 		x.client.Abort()
 	}
-	for _, window := range effects.Windows {
-		x.client.Send(window.To, window.Records, func(acknowledged int, err error) {
-			x.with(func() { x.core.Sent(window, acknowledged, err) })
-		})
-	}
 	if effects.Rollback {
 		x.workers.Go(x.rollBack)
 	}
@@ -105,6 +100,15 @@ func (x *session) carryOut(effects *core.Effects) {
 	}
 	if len(effects.Pause) > 0 {
 		x.client.Pause(effects.Pause)
+	}
+	// Last, since it takes a while, and the jobs can run meanwhile.
+	for _, window := range effects.Windows {
+		x.client.Send(window.To, window.Records, func(acknowledged int, err error) {
+			x.with(func() { x.core.Sent(window, acknowledged, err) })
+		})
+	}
+	if len(effects.Windows) > 0 {
+		x.client.Flush()
 	}
 }
 

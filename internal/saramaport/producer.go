@@ -75,6 +75,9 @@ func (c *client) Send(to port.Partition, records []*record.Record, done func(int
 	}()
 }
 
+// Flush has nothing to do: batches share a request when they wait for the one before.
+func (*client) Flush() {}
+
 // guard makes a connection write only while the member is sure to be in its group.
 func (c *client) guard(socket net.Conn) net.Conn {
 	return c.lease.Guard(socket, func() { c.lapsed.Do(func() { go c.group.member.Failed(lease.ErrLapsed) }) })
