@@ -142,31 +142,33 @@ func (f *fetcher) Rewind(where func() map[port.Partition]int64) {
 }
 
 func (f *fetcher) fetchAll(ctx context.Context) {
-	ticker := time.NewTicker(refetchAfter / 2)
-	defer ticker.Stop()
 	for {
+		var again <-chan time.Time
+		if f.dispatch(ctx) {
+			again = time.After(refetchAfter / 2)
+		}
 		select {
 		case <-f.changed:
-		case <-ticker.C:
+		case <-again:
 		case <-ctx.Done():
 			return
 		}
-		f.dispatch(ctx)
 	}
 }
 
-// dispatch starts a fetch at each broker that is idle and has something to give.
-func (f *fetcher) dispatch(ctx context.Context) {
+// dispatch starts a fetch at each broker that is idle and has something to give. It reports whether a partition is resting.
+func (f *fetcher) dispatch(ctx context.Context) (resting bool) {
 	c, now := f.client, time.Now()
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	parts := map[string][]part{}
 	for p, at := range f.cursors {
 		if f.paused[p] || now.Before(at.notBefore) {
+			resting = resting || !f.paused[p]
 			continue
 		}
 		if found, err := c.cluster.known(p.Topic).leaderOf(p.Number); err != nil {
-			f.stale, at.notBefore = true, now.Add(refetchAfter)
+			f.stale, at.notBefore, resting = true, now.Add(refetchAfter), true
 		} else if !f.busy[found.address] {
 			one := part{partition: p, cursor: at, epoch: found.epoch, written: -1, asked: at.offset, from: at.offset}
 			if found.epoch != at.read {
@@ -191,6 +193,7 @@ func (f *fetcher) dispatch(ctx context.Context) {
 			f.update(func() { f.looking = false })
 		})
 	}
+	return resting
 }
 
 func (f *fetcher) request(ctx context.Context, job *fetch) error {
