@@ -205,6 +205,7 @@ linters:
           files: ["${config-path}/internal/core/*.go", "!$test"]
           <<: *ordered
           allow:
+            - github.com/spillway-streams/spillway/internal/names$
             - github.com/spillway-streams/spillway/internal/view$
             - github.com/spillway-streams/spillway/record$
             - github.com/spillway-streams/spillway/internal/errinfo$

@@ -27,29 +27,20 @@ const (
 // ErrNotLetter means that a record or a line is not a letter in a form that this version reads.
 var ErrNotLetter = errinfo.Sentinel("not_a_letter", "not a Spillway dead letter")
 
-// textHeaders lists the headers that are copied to and from a letter's fields as they are.
-func textHeaders(l *handlers.Letter) [14]textHeader {
-	return [...]textHeader{
-		{ownPrefix + "id", &l.ID},
-		{ownPrefix + "topic", &l.Record.Topic},
-		{ownPrefix + "group", &l.Group},
-		{ownPrefix + "stream", &l.Stream},
-		{ownPrefix + "node", &l.Node},
-		{ownPrefix + "stage", (*string)(&l.Stage)},
-		{ownPrefix + "part", (*string)(&l.Part)},
-		{ownPrefix + "class", (*string)(&l.Class)},
-		{ownPrefix + "message.type", &l.MessageType},
-		{ownPrefix + "destination", &l.Destination},
-		{ownPrefix + "redrive.topic", &l.RedriveTopic},
-		{ownPrefix + "traceparent", &l.TraceParent},
-		{ownPrefix + "error.type", &l.ErrorType},
-		{ownPrefix + "error.message", &l.ErrorMessage},
-	}
+// textKeys are the headers that are copied to and from a letter's fields as they are.
+var textKeys = [...]string{
+	ownPrefix + "id", ownPrefix + "topic", ownPrefix + "group", ownPrefix + "stream", ownPrefix + "node",
+	ownPrefix + "stage", ownPrefix + "part", ownPrefix + "class", ownPrefix + "message.type", ownPrefix + "destination",
+	ownPrefix + "redrive.topic", ownPrefix + "traceparent", ownPrefix + "error.type", ownPrefix + "error.message",
 }
 
-type textHeader struct {
-	key   string
-	field *string
+// textFields is in the order of textKeys. Were the two one table, each letter would escape to the heap.
+func textFields(l *handlers.Letter) [len(textKeys)]*string {
+	return [...]*string{
+		&l.ID, &l.Record.Topic, &l.Group, &l.Stream, &l.Node,
+		(*string)(&l.Stage), (*string)(&l.Part), (*string)(&l.Class), &l.MessageType, &l.Destination,
+		&l.RedriveTopic, &l.TraceParent, &l.ErrorType, &l.ErrorMessage,
+	}
 }
 
 // ToRecord returns l as a dead-letter topic holds it: the source's key, value and headers, then
@@ -57,15 +48,20 @@ type textHeader struct {
 // Written to l.RedriveTopic, the same record redrives the letter.
 func ToRecord(l handlers.Letter) record.Record {
 	original := view.Headers(l.Record.Headers).List()
-	list := make([]view.Header, 0, len(original)+22)
+	// Room for the version, the numbers and the chain. The rare stack makes both grow.
+	fields, count, size := textFields(&l), len(original)+8, 56
+	for _, field := range fields {
+		count, size = count+min(len(*field), 1), size+len(*field)
+	}
+	list := make([]view.Header, 0, count)
 	for _, h := range original {
 		if rest, ok := strings.CutPrefix(h.Key, ownPrefix); ok {
 			h.Key = escapedPrefix + rest
 		}
 		list = append(list, h)
 	}
-	// The values share one buffer, which is usually large enough, and each is clipped to its own part.
-	values := make([]byte, 0, 256+2*len(l.Group)+len(l.Record.Topic)+len(l.ErrorMessage))
+	// The values share one buffer, and each is clipped to its own part.
+	values := make([]byte, 0, size)
 	put := func(key string, extended []byte) {
 		list, values = append(list, view.Header{Key: key, Value: slices.Clip(extended)}), extended[len(extended):]
 	}
@@ -79,8 +75,8 @@ func ToRecord(l handlers.Letter) record.Record {
 	}
 	addNumber := func(key string, n int64) { put(key, strconv.AppendInt(values, n, 10)) }
 	add(ownPrefix+"version", headerVersion)
-	for _, h := range textHeaders(&l) {
-		add(h.key, *h.field)
+	for i, field := range fields {
+		add(textKeys[i], *field)
 	}
 	addNumber(ownPrefix+"partition", int64(l.Record.Partition))
 	addNumber(ownPrefix+"offset", l.Record.Offset)
@@ -133,8 +129,8 @@ func FromRecord(r record.Record) (handlers.Letter, error) {
 		Stack:    own.text[ownPrefix+"error.stack"],
 		Trimmed:  own.text[ownPrefix+"trimmed"] == "true",
 	}
-	for _, h := range textHeaders(&l) {
-		*h.field = own.text[h.key]
+	for i, field := range textFields(&l) {
+		*field = own.text[textKeys[i]]
 	}
 	if chain, found := own.text[ownPrefix+"error.chain"]; found && json.Unmarshal([]byte(chain), &l.ErrorChain) != nil {
 		own.err = errors.New("its spillway.error.chain is not a JSON list of strings")

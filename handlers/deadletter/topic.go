@@ -53,12 +53,15 @@ type topicWriter struct {
 }
 
 func (w *topicWriter) Write(ctx context.Context, letters []handlers.Letter) error {
-	each := batch.Split(w.produce(ctx, letters, nil), len(letters))
+	each := batch.Split(w.produce(ctx, letters), len(letters))
 	// The broker is asked, and not the topic's settings: they can change, and compression counts.
 	for _, keep := range []int{1024, 0} {
 		tooLarge := batch.Where(each, func(err error) bool { return errors.Is(err, handlers.ErrTooLarge) })
 		again := batch.Redo(letters, tooLarge, func(large []handlers.Letter) error {
-			return w.produce(ctx, large, func(l *handlers.Letter) { trim(l, keep) })
+			for i := range large { // They are copies.
+				trim(&large[i], keep)
+			}
+			return w.produce(ctx, large)
 		})
 		for i, index := range tooLarge {
 			each[index] = again[i]
@@ -67,14 +70,11 @@ func (w *topicWriter) Write(ctx context.Context, letters []handlers.Letter) erro
 	return batch.Join(each)
 }
 
-func (w *topicWriter) produce(ctx context.Context, letters []handlers.Letter, change func(*handlers.Letter)) error {
+func (w *topicWriter) produce(ctx context.Context, letters []handlers.Letter) error {
 	records := make([]record.Record, len(letters))
-	for i, letter := range letters {
-		if change != nil {
-			change(&letter)
-		}
-		records[i] = ToRecord(letter)
-		records[i].Topic, records[i].Partition = w.topic, letter.Record.Partition
+	for i := range letters {
+		records[i] = ToRecord(letters[i])
+		records[i].Topic, records[i].Partition = w.topic, letters[i].Record.Partition
 	}
 	return w.producer.Produce(ctx, records)
 }

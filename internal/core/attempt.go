@@ -2,7 +2,6 @@ package core
 
 import (
 	"context"
-	"runtime"
 	"sync/atomic"
 	"time"
 
@@ -50,7 +49,7 @@ type attempts struct {
 func (j *attempts) run() {
 	a := &graph.Attempt{Context: j.ctx, Arrivals: make([]int64, j.nodes)}
 	defer j.cfg.Tally.Arrive(a.Arrivals)
-	warm(j.entries)
+	warmKeys(j.entries)
 	for i, e := range j.entries {
 		if j.budget <= 0 || j.yield.Load() || j.ctx.Err() != nil {
 			return
@@ -63,17 +62,6 @@ func (j *attempts) run() {
 			return
 		}
 	}
-}
-
-// warm reads a byte of each record's key. The cache misses overlap here, and would come one by one later.
-func warm(entries []*entry) {
-	var sum byte
-	for _, e := range entries {
-		if key := e.source.Key; len(key) > 0 {
-			sum += key[0]
-		}
-	}
-	runtime.KeepAlive(sum)
 }
 
 func (j *attempts) runEntry(a *graph.Attempt, e *entry) (done, goOn bool) {

@@ -88,7 +88,7 @@ func (c *Core) send(l *lane, limit int) {
 	w.Records, w.bytes = w.Records[:0], 0
 	for _, o := range l.outputs[:min(limit, len(l.outputs))] {
 		const framing = 24
-		if len(w.Records) > 0 && (w.bytes+o.bytes+framing > l.maxBytes || c.now.Before(o.trouble.dueAt())) {
+		if len(w.Records) > 0 && (w.bytes+o.bytes+framing > l.maxBytes || (o.trouble != nil && c.now.Before(o.trouble.due))) {
 			break
 		}
 		w.Records = append(w.Records, &o.Record)
@@ -107,10 +107,14 @@ func (c *Core) Sent(w *Window, acknowledged int, err error) {
 	clear(w.Records)
 	l.busy, l.inFlight = 0, false
 	if c.txn == nil {
-		l.shift(acknowledged, c.confirm)
-	} else {
-		l.shift(acknowledged, func(*output) {})
+		for run := range slices.Chunk(l.outputs[:acknowledged], warmRun) {
+			warmEntries(run)
+			for _, o := range run {
+				c.confirm(o)
+			}
+		}
 	}
+	l.shift(acknowledged)
 	if err == nil {
 		l.passed(size, w.bytes, c.now)
 		return

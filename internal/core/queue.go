@@ -57,11 +57,8 @@ func (q *queue) recovered() { q.cause, q.due, q.outage, q.unsure = nil, time.Tim
 // replace sets the outputs after any change but an append.
 func (q *queue) replace(outputs []*output) { q.outputs, q.owners, q.counted = outputs, nil, 0 }
 
-// shift passes the first n outputs to take, and removes them.
-func (q *queue) shift(n int, take func(*output)) {
-	for _, o := range q.outputs[:n] {
-		take(o)
-	}
+// shift removes the first n outputs.
+func (q *queue) shift(n int) {
 	rest := copy(q.outputs, q.outputs[n:])
 	clear(q.outputs[rest:])
 	q.replace(q.outputs[:rest])

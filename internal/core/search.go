@@ -69,7 +69,7 @@ func (c *Core) failedInTransaction(l *lane, size int, alone bool, err error) {
 
 // passOver goes on behind an output that was refused on its own.
 func (l *lane) passOver() {
-	l.shift(1, func(*output) {})
+	l.shift(1)
 	l.suspects, l.limit, l.tooLarge = 0, 1, false
 }
 

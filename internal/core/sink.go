@@ -192,11 +192,12 @@ func (j *sinkCall) finish(c *Core) {
 }
 
 func (c *Core) added(s *sinkLane, count int, err error) {
-	s.shift(count, func(o *output) {
+	for _, o := range s.outputs[:count] {
 		s.batch = append(s.batch, o)
 		s.bytes, s.resting = s.bytes+o.bytes, s.resting+o.charge
 		o.entry.task.outBytes -= o.charge
-	})
+	}
+	s.shift(count)
 	if count > 0 && s.flushAt.IsZero() {
 		s.flushAt = c.now.Add(s.node.Sink.MaxAge)
 	}

@@ -115,6 +115,9 @@ func (c *Core) Receive(b port.Batch) bool {
 	}
 	c.now = c.cfg.Now()
 	for i := range b.Records {
+		if i%warmRun == 0 {
+			warmHeaders(b.Records[i:min(i+warmRun, len(b.Records))])
+		}
 		e := c.arena.take()
 		e.source, e.offset = b.Records[i], b.Records[i].Offset
 		if t.isRedrive {

@@ -11,6 +11,14 @@ import (
 
 const maxTopicLength = 249
 
+// allowed is a table, since a routed name is checked for each record.
+var allowed = func() (table [256]bool) {
+	for _, c := range "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-" {
+		table[c] = true
+	}
+	return table
+}()
+
 // CheckTopic says why Kafka would refuse name as a topic's.
 // The error never quotes name, which may have come from a record.
 func CheckTopic(name string) error {
@@ -23,9 +31,7 @@ func CheckTopic(name string) error {
 		return errors.New(`"." and ".." are reserved`)
 	}
 	for i := range len(name) {
-		switch c := name[i]; {
-		case 'a' <= c && c <= 'z', 'A' <= c && c <= 'Z', '0' <= c && c <= '9', c == '.', c == '_', c == '-':
-		default:
+		if !allowed[name[i]] {
 			return errors.New("only a-z, A-Z, 0-9, '.', '_' and '-' are allowed")
 		}
 	}
