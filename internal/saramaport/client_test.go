@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"hash/crc32"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -193,6 +194,26 @@ func TestReadingGoesOnFromWhereANewLeadersLogDiffers(t *testing.T) {
 				t.Errorf("got %v and %v", got, err)
 			}
 		})
+	}
+}
+
+func TestABatchPastSaramasLimitForAnswersNamesTheCure(t *testing.T) {
+	usual := sarama.MaxResponseSize
+	sarama.MaxResponseSize = 100_000
+	t.Cleanup(func() { sarama.MaxResponseSize = usual })
+	c := kafkatest.Embedded(t)
+	in, client := c.Topic("in", 1), dial(t, c)
+	if err := <-send(client, in, strings.Repeat("x", 200_000)); err != nil {
+		t.Fatal(err)
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), kafkatest.Patience)
+	defer cancel()
+	if err := client.Join(port.Subscription{Group: "g", Topic: in, TopicID: client.Topics(ctx, in)[0].ID}, member{make(chan error, 100)}); err != nil {
+		t.Fatal(err)
+	}
+	err := client.Poll(ctx, func([]port.Batch) {})
+	if !errors.Is(err, port.ErrRejoin) || !strings.Contains(err.Error(), "raise sarama.MaxResponseSize") {
+		t.Errorf("the result is %v", err)
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"strings"
 
 	"github.com/IBM/sarama"
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -53,6 +54,12 @@ func transient(err error) bool {
 	_, answered := errors.AsType[*codeError](err)
 	_, network := errors.AsType[net.Error](err)
 	return answered || network || isAny(err, io.EOF, io.ErrUnexpectedEOF, context.Canceled, sarama.ErrNotConnected)
+}
+
+// oversized reports whether sarama refused an answer for its length. Only the error's text tells.
+func oversized(err error) bool {
+	refusal, ok := errors.AsType[sarama.PacketDecodingError](err)
+	return ok && strings.HasPrefix(refusal.Info, "message of length")
 }
 
 func isAny(err error, targets ...error) bool {

@@ -286,6 +286,8 @@ func (f *fetcher) explain(p port.Partition, err error) error {
 	switch explained := f.client.explain(err, doing); {
 	case errors.Is(err, sarama.ErrDecompressedBatchTooLarge):
 		return handlers.Fatal(errinfo.Plain(fmt.Errorf("%s: %w; raise sarama.MaxDecompressedBatchSize", doing, err)))
+	case oversized(err): // Not fatal, since a proxy's error page during an outage reads the same.
+		err = fmt.Errorf("%w; if a batch is that large, raise sarama.MaxResponseSize", err)
 	case handlers.ClassOf(explained) == handlers.ClassFatal || errors.Is(err, port.ErrStale):
 		return explained
 	case handlers.ClassOf(explained) == handlers.ClassOutage && transient(err):
