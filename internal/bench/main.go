@@ -78,7 +78,7 @@ func parse(args []string) (o options, err error) {
 	flags.IntVar(&o.rounds, "rounds", 3, "how many times the contestants take turns")
 	flags.IntVar(&o.records, "records", defaultRecords, "the size of the plain backlog; other sizes and waits are in proportion")
 	flags.StringVar(&o.profiles, "profiles", "", "a `directory` for CPU and allocation profiles of each Go contestant's last round")
-	flags.StringVar(&o.jvm, "jvm", "-XX:+UseSerialGC -Xmx256m", "the `options` of Kafka Streams' JVM; -Dstreams.NAME=VALUE changes a setting")
+	flags.StringVar(&o.jvm, "jvm", "-XX:+UseParallelGC -Xmx512m", "the `options` of Kafka Streams' JVM; -Dstreams.NAME=VALUE changes a setting")
 	_ = flags.Parse(args) // It exits on an error.
 	if flags.NArg() > 0 || o.rounds < 1 || o.records < 1000 {
 		return o, errors.New("bench takes only flags, with at least 1 round and 1000 records; see -help")
