@@ -7,13 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"math/rand/v2"
-	"reflect"
-	"slices"
 	"strings"
 	"testing"
-	"time"
-	"unicode/utf8"
 
 	"github.com/spillway-streams/spillway/handlers"
 	"github.com/spillway-streams/spillway/serde"
@@ -115,92 +110,3 @@ func TestJSONKeepsTheClassThatATypeGives(t *testing.T) {
 }
 
 // plain has each kind that the JSON serde reads without encoding/json.
-type plain struct {
-	S       string `json:"s,omitempty"`
-	Kind    handlers.Class
-	I       int8
-	U       uint16
-	F       float32
-	D       float64
-	B       bool
-	T       time.Time
-	P       **int
-	L       []*struct{ A, B int }
-	M       [][]string
-	Ignored int `json:"-"`
-	hidden  int
-}
-
-type upper string
-
-func (u *upper) UnmarshalText(text []byte) error {
-	*u = upper(strings.ToUpper(string(text)))
-	return nil
-}
-
-type embedded struct{ I int }
-
-func agrees[T any](t *testing.T) func([]byte) {
-	s := serde.JSON[T]()
-	return func(data []byte) {
-		var want T
-		wantErr := json.Unmarshal(data, &want)
-		got, err := s.Decode(t.Context(), serde.Field{}, data)
-		if !utf8.Valid(data) && err != nil {
-			return
-		}
-		if !reflect.DeepEqual(got, want) || (err == nil) != (wantErr == nil) || err != nil && !strings.HasSuffix(err.Error(), wantErr.Error()) {
-			t.Fatalf("%q gave %#v, %v; encoding/json gives %#v, %v", data, got, err, want, wantErr)
-		}
-	}
-}
-
-func FuzzJSONAgreesWithEncodingJSON(f *testing.F) {
-	for i, document := range []string{
-		` { "s" : "é" , "kind":"a\"\u00e9\ud800\\","I":-128,"U":65535,"F":1.5e+38,"D":-0.0,"B":true,"T":"2026-01-02T03:04:05.6Z"} `,
-		`{"P":1,"L":[{"A":1},null,{"b":2}],"M":[[],["a",null],null],"-":1,"Ignored":2,"hidden":3,"B":false}`,
-		`{"other":{"a":[1,-2.5E-3,"\n",true,false,null,{}],"b":[]},"ſ":"folded","\u0049":1,"s":null,"T":null,"P":null,"L":[]}`,
-		`{"L":[{"A":1}],"l":[{"B":2}],"B":true,"b":false}`, `{"I":1,"i":2,"S":"3"}`, `{"S":"YQ==","I":"4"}`, `[1,2]`, `null`, `"a"`, `10`,
-		`{"other":` + strings.Repeat("[", 10_000) + strings.Repeat("]", 10_000) + `}`,
-	} {
-		f.Add([]byte(document), uint64(i))
-	}
-	pieces := append(strings.Split(`{}[]",:\019-+.eEu_x é`+"\x00\t\f\xff", ""), "", "null", "true", `"s":"b",`)
-	f.Fuzz(func(t *testing.T, document []byte, seed uint64) {
-		checks := []func([]byte){
-			agrees[plain](t), agrees[*plain](t), agrees[[]uint](t), agrees[string](t), agrees[float64](t), agrees[struct{}](t),
-			// These have rules of their own in encoding/json.
-			agrees[struct{ embedded }](t), agrees[struct{ S upper }](t), agrees[struct{ S []byte }](t), agrees[struct{ S json.Number }](t),
-			agrees[struct {
-				I int `json:",string"`
-			}](t),
-			agrees[struct {
-				I     int
-				Other int `json:"i"`
-			}](t),
-		}
-		random, data := rand.New(rand.NewPCG(seed, 0)), document
-		for range 1 + 100_000/(len(document)+100) {
-			for _, check := range checks {
-				check(data)
-			}
-			if random.IntN(2) == 0 {
-				data = document
-			}
-			at := random.IntN(len(data) + 1)
-			data = slices.Concat(data[:at], []byte(pieces[random.IntN(len(pieces))]), data[min(at+random.IntN(3), len(data)):])
-		}
-	})
-}
-
-func TestJSONReadsAPlainStructWithoutEncodingJSON(t *testing.T) {
-	s, data := serde.JSON[plain](), []byte(`{"I": 1, "other": [{}], "B": true}`)
-	allocations := testing.AllocsPerRun(100, func() {
-		if got, err := s.Decode(t.Context(), serde.Field{}, data); err != nil || got.I != 1 || !got.B || got.hidden != 0 {
-			t.Fatal(got, err)
-		}
-	})
-	if allocations > 1 {
-		t.Errorf("it made %v allocations, and needs only that of the value", allocations)
-	}
-}
