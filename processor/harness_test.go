@@ -195,6 +195,12 @@ func quickGroup() []kgo.Opt {
 
 func start(t *testing.T, c *kafkatest.Cluster, topo *topology.Topology, config processor.Config) *running {
 	t.Helper()
+	return startChanged(t, c, topo, config, func(*processor.App) {})
+}
+
+// startChanged calls change between New and Run.
+func startChanged(t *testing.T, c *kafkatest.Cluster, topo *topology.Topology, config processor.Config, change func(*processor.App)) *running {
+	t.Helper()
 	r := &running{t: t, done: make(chan struct{}), reader: sdkmetric.NewManualReader()}
 	provider := sdkmetric.NewMeterProvider(sdkmetric.WithCardinalityLimit(0), sdkmetric.WithReader(r.reader),
 		sdkmetric.WithReader(sdkmetric.NewPeriodicReader(&r.exported, sdkmetric.WithInterval(time.Hour))))
@@ -216,6 +222,7 @@ func start(t *testing.T, c *kafkatest.Cluster, topo *topology.Topology, config p
 	if r.App, err = processor.New(topo, config); err != nil {
 		t.Fatal(err)
 	}
+	change(r.App)
 	var ctx context.Context
 	ctx, r.cancel = context.WithCancel(context.Background())
 	go func() {

@@ -130,6 +130,24 @@ func TestAnOversizedLetterIsTrimmedThenFallsBackThenFails(t *testing.T) {
 	})
 }
 
+func TestSkipIsRefusedForARecordWhoseLetterWasRefused(t *testing.T) {
+	t.Parallel()
+	c := kafkatest.Start(t)
+	in, out := c.Topic("in", 1), c.Topic("out", 1)
+	c.Topic("app.main.dlq", 1, "max.message.bytes=1000")
+	c.Write(records(in, 0, strings.Repeat("x", 5000))...)
+	topo := pipe(t, in, out, func(context.Context, textRecord) error { return errBad })
+	app := start(t, c, topo, processor.Config{Policy: allLetters, OnFail: processor.RestartStream})
+	var err error
+	eventually(t, "Skip meets the failed stream", func() bool {
+		err = app.Skip("main", 0, 0)
+		return !errors.Is(err, processor.ErrNotFailing)
+	})
+	if err == nil || !strings.Contains(err.Error(), "the dead-letter sink refused the letter of "+in+"[0]@0") {
+		t.Errorf("Skip returned %v", err)
+	}
+}
+
 const marker = "s3cret-marker"
 
 // quoting is a serde and a sink whose errors quote what they were given.

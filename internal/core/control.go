@@ -151,6 +151,9 @@ func SkipFailed(skips map[record.Origin]*handlers.Failure, failure *handlers.Fai
 	if origin.Partition != partition || origin.Offset != offset {
 		return fmt.Errorf("partition %d, offset %d: %w; the stream stopped at %s", partition, offset, ErrNotFailing, origin)
 	}
+	if failure.Stage == handlers.StageDeadLetter {
+		return fmt.Errorf("the dead-letter sink refused the letter of %s, and a skip would only write it again; mend the sink or give it a deadletter.Fallback, and restart the stream", origin)
+	}
 	skips[origin] = failure
 	return nil
 }

@@ -102,7 +102,10 @@ func (x *session) awaitDrain(ctx context.Context, deadline time.Time) int {
 	defer cancel()
 	for {
 		x.stream.mu.Lock()
-		unconfirmed := x.core.Unconfirmed()
+		unconfirmed := 0
+		if !x.panicked {
+			unconfirmed = x.core.Unconfirmed()
+		}
 		x.stream.mu.Unlock()
 		if unconfirmed == 0 || ctx.Err() != nil {
 			return unconfirmed

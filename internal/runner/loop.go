@@ -53,6 +53,10 @@ func (x *session) loop() {
 func (x *session) step() (effects core.Effects, state State, cause *handlers.Failure, closed bool) {
 	x.stream.mu.Lock()
 	defer x.stream.mu.Unlock()
+	if x.panicked {
+		return effects, "", nil, x.closed
+	}
+	defer x.survive()
 	effects = x.core.Step()
 	if f := x.core.Failure(); f != nil {
 		x.end(ending{failure: f})
@@ -88,7 +92,13 @@ func (x *session) carryOut(effects *core.Effects) {
 	}
 	for _, job := range effects.Jobs {
 		go func() {
-			defer x.with(func() { x.core.Finish(job) })
+			defer func() {
+				if value := recover(); value != nil {
+					x.with(func() { x.crashed(value) })
+				} else {
+					x.with(func() { x.core.Finish(job) })
+				}
+			}()
 			job.Run()
 		}()
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"runtime/debug"
 	"sync"
 	"time"
 
@@ -47,7 +48,9 @@ type session struct {
 	core   *core.Core
 	ending *ending
 	closed bool
-	joined bool
+	// panicked is set once the core has panicked. It is not stepped again.
+	panicked bool
+	joined   bool
 	// mayFetch and mustRewind are the core's last word to the poller, which stopPoll interrupts.
 	mayFetch, mustRewind bool
 	stopPoll             context.CancelFunc
@@ -227,9 +230,29 @@ func (x *session) with(change func()) {
 	x.stream.mu.Lock()
 	defer x.stream.mu.Unlock()
 	if !x.closed {
+		defer x.poke()
+		defer x.survive()
 		change()
-		x.poke()
 	}
+}
+
+// survive is deferred, under the lock, around each call into the core. After a panic there, the core's
+// state cannot be trusted: the stream fails, and commits nothing more.
+func (x *session) survive() {
+	if value := recover(); value != nil {
+		x.crashed(value)
+	}
+}
+
+func (x *session) crashed(value any) {
+	if x.panicked {
+		return
+	}
+	x.panicked = true
+	x.stream.Plan.Core.Env.Logger.Error("Spillway panicked; please report this", "stack", string(debug.Stack()))
+	err := fmt.Errorf("%w in Spillway itself, which stopped the stream at its last commit: %v", handlers.ErrPanic, value)
+	x.end(ending{failure: x.stream.Incident(handlers.ClassFatal, err)})
+	x.ending.stale = true
 }
 
 func (x *session) poke() { signal(x.poked) }

@@ -137,11 +137,13 @@ func (s *Stream) Labels(partition port.Partition, messageType string) Labels {
 	return Labels{Partition: partition, Type: s.types.label(messageType)}
 }
 
-// Fail counts an attempt that failed in the node of that index.
+// Fail counts an attempt that failed in the node of that index, which is negative if there is none.
 func (s *Stream) Fail(f Failure, node int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.node(node).Failures++
+	if node >= 0 {
+		s.node(node).Failures++
+	}
 	if f.Destination != Other {
 		f.Destination = s.destinations.label(f.Destination)
 	}
