@@ -190,3 +190,45 @@ func TestParkingWorksWithTheLargestSizeLimit(t *testing.T) {
 	c.AwaitCommit(groupOf(c), in, 0, 2)
 	eventually(t, "the envelope is stored", func() bool { return len(storedEnvelopes(c)) == 1 })
 }
+
+func TestParkedRecordsThatAreDeletedFailTheStream(t *testing.T) {
+	t.Parallel()
+	for _, when := range []string{"while it runs", "while it is stopped", "under exactly-once"} {
+		t.Run(when, func(t *testing.T) {
+			t.Parallel()
+			c := kafkatest.Start(t)
+			in, out := c.Topic("in", 1), c.Topic("out", 1)
+			c.Write(keyed(in, "B1", "A1", "A2", "A3", "B2")...)
+			down := set()
+			topo := pipe(t, in, out, failWhile(down, "A1"))
+			config := processor.Config{Policy: handlers.Policy{Inner: handlers.Retry(time.Hour), Parking: &handlers.Parking{}}}
+			if when == "under exactly-once" {
+				config.Delivery = processor.ExactlyOnce
+			}
+			app := start(t, c, topo, config)
+			c.AwaitCommit(groupOf(c), in, 0, 5)
+			if when != "while it runs" {
+				app.stopCleanly()
+			}
+			if _, err := c.Admin.DeleteTopic(t.Context(), groupOf(c)+".parked"); err != nil {
+				t.Fatal(err)
+			}
+			if when != "while it runs" {
+				app = start(t, c, topo, config)
+			}
+			for _, want := range []string{"parked records are gone: 3 of the 3 of " + in + "[0]", "partition to 1.", "reset it to 5,"} {
+				if err := app.wait(); err == nil || !strings.Contains(err.Error(), want) {
+					t.Fatalf("Run returned %v, which lacks %q", err, want)
+				}
+			}
+			if err := start(t, c, topo, config).wait(); err == nil {
+				t.Fatal("a second start went on without the records")
+			}
+
+			c.SetOffset(groupOf(c), in, 0, 1)
+			down.Store(false)
+			start(t, c, topo, config)
+			expectValues(t, c.Await(out, 6), "B1", "B2", "A1", "A2", "A3", "B2")
+		})
+	}
+}

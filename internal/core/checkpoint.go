@@ -38,7 +38,7 @@ func (c *Core) Checkpoint(all bool) *Checkpoint {
 }
 
 func (c *Core) checkpoint(all bool) *Checkpoint {
-	cp := &Checkpoint{Commit: port.Commit{Offsets: map[port.Partition]int64{}}, versions: map[*entry]int32{}}
+	cp := &Checkpoint{Commit: port.Commit{Offsets: map[port.Partition]port.Offset{}}, versions: map[*entry]int32{}}
 	for _, t := range c.tasks {
 		offset, before := t.safe(), len(cp.Parked)
 		if offset < 0 {
@@ -49,7 +49,7 @@ func (c *Core) checkpoint(all bool) *Checkpoint {
 		}
 		// Even an unchanged offset goes with envelopes: it is what fences a member that has lost the partition.
 		if all || offset != t.committed || len(cp.Parked) > before || t.entered > 0 {
-			cp.Offsets[t.partition] = offset
+			cp.Offsets[t.partition] = port.Offset{At: offset, Metadata: c.metadata(cp, t).Encode()}
 			cp.tasks = append(cp.tasks, t)
 		}
 	}
@@ -118,6 +118,23 @@ func (c *Core) addParked(cp *Checkpoint, t *task, offset int64) int64 {
 	return offset
 }
 
+// metadata counts the task's envelopes as they will be once the checkpoint is committed.
+func (c *Core) metadata(cp *Checkpoint, t *task) (m OffsetMetadata) {
+	for line := range t.lot.lines {
+		for _, e := range line.entries {
+			if _, written := cp.versions[e]; e.entered || (!written && !e.parked.durable) {
+				continue
+			}
+			if m.Parked.Count == 0 || e.offset < m.Parked.Oldest {
+				m.Parked.Oldest = e.offset
+			}
+			m.Parked.TopicID = c.cfg.ParkingTopicID
+			m.Parked.Count++
+		}
+	}
+	return m
+}
+
 func (e *entry) envelope() []byte {
 	stored := envelope.Envelope{TopicID: e.parked.topicID, Record: e.source, TraceParent: e.parked.traceParent}
 	if e.trouble != nil {
@@ -129,7 +146,7 @@ func (e *entry) envelope() []byte {
 // Committed notes that a checkpoint is durable.
 func (c *Core) Committed(cp *Checkpoint) {
 	for _, t := range cp.tasks {
-		t.committed, t.lot.obsolete = cp.Offsets[t.partition], nil
+		t.committed, t.lot.obsolete = cp.Offsets[t.partition].At, nil
 		var again []*entry
 		t.lot.changed = slices.DeleteFunc(t.lot.changed, func(e *entry) bool {
 			version, written := cp.versions[e]

@@ -53,6 +53,7 @@ type Config struct {
 	// ParkingPartitions and ParkingLimit are the parking topic's partition count and max.message.bytes.
 	ParkingPartitions int32
 	ParkingLimit      int
+	ParkingTopicID    string
 	// Skips are the records to dead-letter unseen, each with its last failure if that is known.
 	// The core adds and removes entries, and the map outlives it.
 	Skips map[record.Origin]*handlers.Failure

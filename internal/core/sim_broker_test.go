@@ -111,7 +111,11 @@ func (w *world) commit(commit port.Commit) {
 			delete(w.parked[r.Partition], string(r.Key))
 		}
 	}
-	for partition, offset := range commit.Offsets {
+	for partition, committed := range commit.Offsets {
+		offset := committed.At
+		if m, err := core.DecodeOffsetMetadata(committed.Metadata); err != nil || m.Parked.Count != len(w.parked[partition.Number]) {
+			w.failf("the metadata %q was committed with %d envelopes: %v", committed.Metadata, len(w.parked[partition.Number]), err)
+		}
 		if offset < w.committed[partition.Number] {
 			w.failf("the commit of partition %d went back to %d", partition.Number, offset)
 		}

@@ -109,6 +109,23 @@ func firstError(errs ...error) error {
 	return nil
 }
 
+func (c *client) Committed(ctx context.Context, group string, partitions []port.Partition) (map[port.Partition]port.Offset, error) {
+	fetched, err := c.admin.FetchOffsets(ctx, group)
+	if err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
+		return nil, c.explain(err, "fetching the offsets of group "+group)
+	}
+	offsets := make(map[port.Partition]port.Offset, len(partitions))
+	for _, p := range partitions {
+		offsets[p] = port.Offset{At: -1}
+		if found, has := fetched.Lookup(p.Topic, p.Number); has && found.Err != nil {
+			return nil, c.explain(found.Err, "fetching the offsets of group "+group)
+		} else if has {
+			offsets[p] = port.Offset{At: max(found.At, -1), Metadata: found.Metadata}
+		}
+	}
+	return offsets, nil
+}
+
 func (c *client) StartAtEnd(ctx context.Context, group, topic string) error {
 	doing := "starting group " + group + " at the end"
 	committed, err := c.admin.FetchOffsets(kadm.RequireStable(ctx), group)

@@ -170,9 +170,20 @@ func (c *client) Commit(ctx context.Context, commit port.Commit) error {
 	if err := c.checkSource(ctx); err != nil {
 		return err
 	}
-	ctx = kgo.PreCommitFnContext(ctx, func(request *kmsg.OffsetCommitRequest) error { return c.checkHolder(request.MemberID) })
+	ctx = kgo.PreCommitFnContext(ctx, func(request *kmsg.OffsetCommitRequest) error {
+		for _, topic := range request.Topics {
+			for i, partition := range topic.Partitions {
+				topic.Partitions[i].Metadata = new(commit.Offsets[port.Partition{Topic: topic.Topic, Number: partition.Partition}].Metadata)
+			}
+		}
+		return c.checkHolder(request.MemberID)
+	})
+	positions := make(map[port.Partition]int64, len(commit.Offsets))
+	for partition, offset := range commit.Offsets {
+		positions[partition] = offset.At
+	}
 	var failed error
-	c.consumer.CommitOffsetsSync(ctx, epochOffsets(commit.Offsets), func(_ *kgo.Client, _ *kmsg.OffsetCommitRequest, response *kmsg.OffsetCommitResponse, err error) {
+	c.consumer.CommitOffsetsSync(ctx, epochOffsets(positions), func(_ *kgo.Client, _ *kmsg.OffsetCommitRequest, response *kmsg.OffsetCommitResponse, err error) {
 		if failed = err; err != nil {
 			return
 		}

@@ -85,7 +85,7 @@ func (c *client) addProgress(ctx context.Context, producer *kgo.Client, owner id
 	return c.checkSource(ctx)
 }
 
-func (c *client) addOffsets(ctx context.Context, producer *kgo.Client, owner identity, offsets map[port.Partition]int64, member string, generation int32) error {
+func (c *client) addOffsets(ctx context.Context, producer *kgo.Client, owner identity, offsets map[port.Partition]port.Offset, member string, generation int32) error {
 	add := kmsg.NewPtrAddOffsetsToTxnRequest()
 	add.TransactionalID, add.ProducerID, add.ProducerEpoch, add.Group = owner.name, owner.id, owner.epoch, c.subscription.Group
 	err := patiently(ctx, func() (int16, error) {
@@ -107,7 +107,7 @@ func (c *client) addOffsets(ctx context.Context, producer *kgo.Client, owner ide
 	}
 	topics := map[string][]kmsg.TxnOffsetCommitRequestTopicPartition{}
 	for p, offset := range offsets {
-		topics[p.Topic] = append(topics[p.Topic], kmsg.TxnOffsetCommitRequestTopicPartition{Partition: p.Number, Offset: offset, LeaderEpoch: -1})
+		topics[p.Topic] = append(topics[p.Topic], kmsg.TxnOffsetCommitRequestTopicPartition{Partition: p.Number, Offset: offset.At, LeaderEpoch: -1, Metadata: &offset.Metadata})
 	}
 	for topic, partitions := range topics {
 		request.Topics = append(request.Topics, kmsg.TxnOffsetCommitRequestTopic{Topic: topic, Partitions: partitions})

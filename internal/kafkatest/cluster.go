@@ -203,6 +203,14 @@ func (c *Cluster) Committed(group, topic string, partition int32) int64 {
 	return -1
 }
 
+// SetOffset commits an offset with no metadata, as Kafka's tools do, once the group is empty.
+func (c *Cluster) SetOffset(group, topic string, partition int32, offset int64) {
+	c.t.Helper()
+	var offsets kadm.Offsets
+	offsets.AddOffset(topic, partition, offset, -1)
+	Eventually(c.t, "the offset is set", func() bool { return c.Admin.CommitAllOffsets(c.context(), group, offsets) == nil })
+}
+
 // AwaitCommit waits until a group's offset in a partition is the given one.
 func (c *Cluster) AwaitCommit(group, topic string, partition int32, offset int64) {
 	c.t.Helper()

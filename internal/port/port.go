@@ -60,9 +60,16 @@ type Batch struct {
 	End int64
 }
 
+// Offset is a group's place in one partition.
+type Offset struct {
+	// At is the next offset to read, or -1 if the group has none.
+	At       int64
+	Metadata string
+}
+
 // Commit is progress to make durable, all or nothing.
 type Commit struct {
-	Offsets map[Partition]int64
+	Offsets map[Partition]Offset
 	// Parked are envelopes and tombstones for the parking topic, by Partition.
 	Parked []record.Record
 }
@@ -105,6 +112,8 @@ type Admin interface {
 	Create(ctx context.Context, spec handlers.TopicSpec) error
 	// Spans returns what it could learn, even with an error.
 	Spans(ctx context.Context, topics ...string) (map[Partition]Span, error)
+	// Committed returns a group's offset in each of the partitions.
+	Committed(ctx context.Context, group string, partitions []Partition) (map[Partition]Offset, error)
 	// StartAtEnd commits the end of each partition, unless the group has offsets or members.
 	StartAtEnd(ctx context.Context, group, topic string) error
 }

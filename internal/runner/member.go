@@ -117,14 +117,20 @@ func (x *session) locate(ctx context.Context, committed map[port.Partition]int64
 	if err := x.checkParkingTopic(listing); err != nil {
 		return nil, err
 	}
+	stored, err := x.client.Committed(listing, x.stream.Plan.Core.Env.Group, slices.Collect(maps.Keys(committed)))
+	if err != nil {
+		return nil, err
+	}
 	spans, spanErr := x.client.Spans(listing, x.sources()...)
 	var assignments []core.Assignment
 	for partition, offset := range committed {
 		a := core.Assignment{Partition: partition, Position: offset, Committed: offset}
 		span, known := spans[partition]
 		parks := partition.Topic == x.layout.source.Name && partition.Number < x.layout.parking.Partitions
-		var err error
+		metadata, err := core.DecodeOffsetMetadata(stored[partition].Metadata)
 		switch {
+		case err != nil:
+			err = errinfo.Plain(fmt.Errorf("%s[%d]: %w", partition.Topic, partition.Number, err))
 		case known:
 			a.Position, err = x.position(partition, offset, span)
 			a.End = span.Stable
@@ -134,6 +140,9 @@ func (x *session) locate(ctx context.Context, committed map[port.Partition]int64
 		}
 		if err == nil && parks {
 			a.Parked, err = x.readParked(ctx, partition.Number)
+		}
+		if err == nil {
+			err = metadata.Parked.Check(partition, offset, x.layout.parking, len(a.Parked))
 		}
 		if err != nil {
 			return nil, err

@@ -123,7 +123,7 @@ func (x *session) open(ctx context.Context) error {
 	cfg, lent := s.Plan.Core, &lentProducer{client: x.client}
 	run := x.transact(&cfg, lent)
 	cfg.Env.Producer, cfg.Seed, cfg.TopicIDs = lent, rand.Uint64(), map[string]string{}
-	cfg.ParkingPartitions, cfg.ParkingLimit = x.layout.parking.Partitions, x.layout.parkingLimit
+	cfg.ParkingPartitions, cfg.ParkingLimit, cfg.ParkingTopicID = x.layout.parking.Partitions, x.layout.parkingLimit, x.layout.parking.ID
 	for _, topic := range x.layout.topics() {
 		cfg.TopicIDs[topic.Name] = topic.ID
 	}

@@ -176,9 +176,13 @@ func (g *group) start(ctx context.Context, added []port.Partition) error {
 		}
 		committed, err = g.client.committed(ctx, g.Group, added)
 	}
+	positions := make(map[port.Partition]int64, len(committed))
+	for partition, offset := range committed {
+		positions[partition] = offset.At
+	}
 	g.client.exclusively(func() {
 		var starts map[port.Partition]int64
-		if starts, err = g.member.Starting(ctx, committed); err == nil {
+		if starts, err = g.member.Starting(ctx, positions); err == nil {
 			g.started = append(g.started, added...)
 			g.client.assign(starts)
 		}

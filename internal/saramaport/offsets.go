@@ -27,12 +27,12 @@ func (c *client) StartAtEnd(ctx context.Context, group, topic string) error {
 	if len(spans) == 0 {
 		return err
 	}
-	committed, fetchErr := c.committed(ctx, group, slices.Collect(maps.Keys(spans)))
+	committed, fetchErr := c.Committed(ctx, group, slices.Collect(maps.Keys(spans)))
 	for p, offset := range committed {
-		if offset >= 0 {
+		if offset.At >= 0 {
 			return nil
 		}
-		committed[p] = spans[p].Stable
+		committed[p] = port.Offset{At: spans[p].Stable}
 	}
 	if err = firstError(err, fetchErr); err != nil {
 		return c.explain(err, doing)
@@ -44,9 +44,13 @@ func (c *client) StartAtEnd(ctx context.Context, group, topic string) error {
 	return err
 }
 
-// committed returns the group's offset in each partition, or -1.
-func (c *client) committed(ctx context.Context, group string, partitions []port.Partition) (map[port.Partition]int64, error) {
-	offsets := map[port.Partition]int64{}
+func (c *client) Committed(ctx context.Context, group string, partitions []port.Partition) (map[port.Partition]port.Offset, error) {
+	offsets, err := c.committed(ctx, group, partitions)
+	return offsets, c.explain(err, "fetching the offsets of group "+group)
+}
+
+func (c *client) committed(ctx context.Context, group string, partitions []port.Partition) (map[port.Partition]port.Offset, error) {
+	offsets := map[port.Partition]port.Offset{}
 	err := c.atCoordinator(ctx, group, func(address string) error {
 		request := sarama.NewOffsetFetchRequest(c.config.Version, group, byTopic(partitions))
 		request.RequireStable = true // The last owner may have committed in a transaction that has yet to end.
@@ -61,13 +65,13 @@ func (c *client) committed(ctx context.Context, group string, partitions []port.
 		for _, p := range partitions {
 			switch block := response.GetBlock(p.Topic, p.Number); {
 			case isNew:
-				offsets[p] = -1
+				offsets[p] = port.Offset{At: -1}
 			case block == nil:
 				return sarama.ErrIncompleteResponse
 			case block.Err != sarama.ErrNoError:
 				return codeOf(block.Err)
 			default:
-				offsets[p] = max(block.Offset, -1)
+				offsets[p] = port.Offset{At: max(block.Offset, -1), Metadata: block.Metadata}
 			}
 		}
 		return nil
@@ -79,9 +83,9 @@ func (c *client) committed(ctx context.Context, group string, partitions []port.
 }
 
 // store adds offsets to a request, and sends it.
-func (c *client) store(ctx context.Context, request *sarama.OffsetCommitRequest, offsets map[port.Partition]int64) error {
+func (c *client) store(ctx context.Context, request *sarama.OffsetCommitRequest, offsets map[port.Partition]port.Offset) error {
 	for p, offset := range offsets {
-		request.AddBlockWithLeaderEpoch(p.Topic, p.Number, offset, -1, 0, "")
+		request.AddBlockWithLeaderEpoch(p.Topic, p.Number, offset.At, -1, 0, offset.Metadata)
 	}
 	return c.atCoordinator(ctx, request.ConsumerGroup, func(address string) error {
 		response, err := ask(ctx, c.pool, address, 0, (*sarama.Broker).CommitOffset, request)
@@ -127,7 +131,7 @@ func (g *group) checkTopics(now map[string]*topic) (err error) {
 }
 
 // commit tries again if its generation was overtaken by a rebalance that left it the partitions.
-func (g *group) commit(ctx context.Context, offsets map[port.Partition]int64) error {
+func (g *group) commit(ctx context.Context, offsets map[port.Partition]port.Offset) error {
 	for {
 		was := g.standing()
 		for p := range offsets {

@@ -219,7 +219,9 @@ func (s *stream) store(checkpoint *core.Checkpoint) {
 		s.d.append(r)
 	}
 	s.uncommitted = nil
-	maps.Copy(s.committed, checkpoint.Offsets)
+	for partition, offset := range checkpoint.Offsets {
+		s.committed[partition] = offset.At
+	}
 	for _, r := range checkpoint.Parked {
 		if s.parked[r.Partition] == nil {
 			s.parked[r.Partition] = map[string][]byte{}
