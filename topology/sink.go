@@ -47,7 +47,8 @@ type SinkWriter[K, V any] interface {
 // A sink that stores it with each batch can skip what it already has.
 type Position struct {
 	record.Origin
-	// TopicID changes when the topic is deleted and created again.
+	// TopicID changes when the topic is deleted and created again. On a broker that has no topic
+	// ids it is a substitute, which differs between partitions.
 	TopicID string
 }
 

@@ -49,7 +49,7 @@ func (c *Core) checkpoint(all bool) *Checkpoint {
 		}
 		// Even an unchanged offset goes with envelopes: it is what fences a member that has lost the partition.
 		if all || offset != t.committed || len(cp.Parked) > before || t.entered > 0 {
-			cp.Offsets[t.partition] = port.Offset{At: offset, Metadata: c.metadata(cp, t).Encode()}
+			cp.Offsets[t.partition] = port.Offset{At: offset, Replaces: t.committed >= 0, Metadata: c.metadata(cp, t).Encode()}
 			cp.tasks = append(cp.tasks, t)
 		}
 	}
@@ -120,6 +120,9 @@ func (c *Core) addParked(cp *Checkpoint, t *task, offset int64) int64 {
 
 // metadata counts the task's envelopes as they will be once the checkpoint is committed.
 func (c *Core) metadata(cp *Checkpoint, t *task) (m OffsetMetadata) {
+	if c.cfg.TopicIDs[t.partition.Topic] == "" {
+		m.TopicID = t.topicID
+	}
 	for line := range t.lot.lines {
 		for _, e := range line.entries {
 			if _, written := cp.versions[e]; e.entered || (!written && !e.parked.durable) {

@@ -1,13 +1,17 @@
 package core
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/spillway-streams/spillway/internal/errinfo"
 	"github.com/spillway-streams/spillway/internal/port"
+	"github.com/spillway-streams/spillway/record"
 )
 
 const metadataPrefix = "spillway:1:"
@@ -18,7 +22,9 @@ const metadataPrefix = "spillway:1:"
 // It is stored as "spillway:1:" and a JSON object, or as nothing if there is nothing to say. Fields
 // may be added within a version, so a reader ignores those that it does not know.
 type OffsetMetadata struct {
-	Parked ParkedSummary `json:"parked,omitzero"`
+	// TopicID stands in for the id of the offset's topic, if the broker gives topics none.
+	TopicID string        `json:"topic_id,omitempty"`
+	Parked  ParkedSummary `json:"parked,omitzero"`
 }
 
 // ParkedSummary describes the records below an offset that are in the parking topic.
@@ -52,6 +58,18 @@ func DecodeOffsetMetadata(stored string) (m OffsetMetadata, err error) {
 	return m, nil
 }
 
+// substituteID returns an id for a partition of a topic that has none. Letters, parked records and
+// tables all need one, to tell a repeat from another record at the same offset of a recreated topic.
+//
+// It is made from the first record that is read, and then kept in the offset's metadata. So a crash
+// before the first commit gives the same id again, and a recreation, which deletes the offset, gives
+// another. It differs from the former ids, which are those of records that are still parked.
+func substituteID(first *record.Record, former []string) string {
+	slices.Sort(former)
+	sum := sha256.Sum256(fmt.Appendf(nil, "%d %d %q %q %q", first.Offset, first.Timestamp.UnixMilli(), first.Key, first.Value, slices.Compact(former)))
+	return "first-" + hex.EncodeToString(sum[:12])
+}
+
 var errParkedLost = errinfo.Sentinel("parked_records_lost", "parked records are gone")
 
 // Check returns an error if the parking topic has fewer records for a partition than were committed with its offset.
@@ -62,7 +80,7 @@ func (s ParkedSummary) Check(from port.Partition, committed int64, parking port.
 	cause := "something has deleted them from topic " + parking.Name
 	if parking.Name == "" {
 		cause = "the stream has no parking topic now; if it had a name of its own and still exists, set Parking.Topic to it"
-	} else if parking.ID != s.TopicID {
+	} else if parking.ID != s.TopicID && s.TopicID != "" {
 		cause = "topic " + parking.Name + " is not the one that held them, which was deleted or had another name"
 	}
 	return errinfo.Plain(fmt.Errorf("%w: %d of the %d of %s[%d]: %s. To read them from the source again, with all that followed, "+

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"errors"
 	"iter"
 	"math"
@@ -82,6 +83,8 @@ type Assignment struct {
 	Position, Committed int64
 	// End is the partition's last stable offset, if known.
 	End int64
+	// TopicID is OffsetMetadata.TopicID of the committed offset.
+	TopicID string
 	// Parked holds the committed envelopes of the partition.
 	Parked []envelope.Envelope
 }
@@ -93,7 +96,7 @@ func (c *Core) Assign(a Assignment) {
 	}
 	c.now = c.cfg.Now()
 	t := &task{
-		partition: a.Partition, topicID: c.cfg.TopicIDs[a.Partition.Topic], isRedrive: a.Partition.Topic != c.cfg.Graph.Topic(),
+		partition: a.Partition, topicID: cmp.Or(c.cfg.TopicIDs[a.Partition.Topic], a.TopicID), isRedrive: a.Partition.Topic != c.cfg.Graph.Topic(),
 		types: map[string]messageType{}, position: a.Position, committed: a.Committed, end: a.End, barrier: noBarrier,
 		cells: map[string]*cell{},
 	}
@@ -114,6 +117,13 @@ func (c *Core) Receive(b port.Batch) bool {
 		return false
 	}
 	c.now = c.cfg.Now()
+	if t.topicID == "" && len(b.Records) > 0 {
+		var former []string
+		for e := range t.entries() {
+			former = append(former, e.topicID())
+		}
+		t.topicID = substituteID(&b.Records[0], former)
+	}
 	for i := range b.Records {
 		if i%warmRun == 0 {
 			warmHeaders(b.Records[i:min(i+warmRun, len(b.Records))])
@@ -129,6 +139,15 @@ func (c *Core) Receive(b port.Batch) bool {
 	}
 	t.position, t.end = b.Next, b.End
 	return true
+}
+
+// Positions returns how far each partition has been read.
+func (c *Core) Positions() map[port.Partition]port.Offset {
+	positions := map[port.Partition]port.Offset{}
+	for _, t := range c.tasks {
+		positions[t.partition] = port.Offset{At: t.position, Replaces: t.committed >= 0}
+	}
+	return positions
 }
 
 // Ends tells the core where a partition ends, which no fetch does while it is paused.

@@ -2,7 +2,6 @@ package franz
 
 import (
 	"context"
-	"encoding/base64"
 	"errors"
 	"fmt"
 
@@ -38,7 +37,7 @@ func (c *client) Topics(ctx context.Context, names ...string) []port.Topic {
 		if err == nil && len(answer.Partitions) == 0 {
 			err = kerr.LeaderNotAvailable
 		}
-		topics[i] = port.Topic{Name: name, ID: base64.RawURLEncoding.EncodeToString(answer.TopicID[:]), Partitions: int32(len(answer.Partitions))}
+		topics[i] = port.Topic{Name: name, ID: port.TopicID(answer.TopicID), Partitions: int32(len(answer.Partitions))}
 		if errors.Is(err, kerr.UnknownTopicOrPartition) {
 			topics[i].Err = errinfo.Plain(fmt.Errorf("%w: %s", handlers.ErrUnknownTopic, name))
 		} else {

@@ -2,7 +2,6 @@ package franz
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -12,7 +11,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/spillway-streams/spillway/handlers"
 	"github.com/spillway-streams/spillway/internal/errinfo"
 	"github.com/spillway-streams/spillway/internal/port"
 )
@@ -34,7 +32,7 @@ func (c *client) Join(subscription port.Subscription, member port.Member) (err e
 	c.txn.inUse.Store(subscription.Run != "")
 	required := []kgo.Opt{
 		kgo.ConsumerGroup(subscription.Group),
-		kgo.ConsumeTopics(subscription.Topic),
+		kgo.ConsumeTopics(port.Names(subscription.Topics)...),
 		kgo.WithHooks(c.renewing()),
 		kgo.DisableAutoCommit(),
 		kgo.BlockRebalanceOnPoll(),
@@ -60,13 +58,13 @@ func (c *client) Join(subscription port.Subscription, member port.Member) (err e
 		}),
 		kgo.AdjustFetchOffsetsFn(func(ctx context.Context, offsets offsets) (offsets, error) { return adjust(ctx, offsets, member) }),
 	}
-	if subscription.Follower != "" {
+	if len(subscription.Topics) > 1 {
 		balancers, _ := c.requests.OptValue(kgo.Balancers).([]kgo.GroupBalancer)
 		balancers = slices.Clone(balancers)
 		for i, balancer := range balancers {
-			balancers[i] = following{balancer, subscription}
+			balancers[i] = copartitioning{balancer, subscription.Topics}
 		}
-		required = append(required, kgo.ConsumeTopics(subscription.Topic, subscription.Follower), kgo.Balancers(balancers...))
+		required = append(required, kgo.Balancers(balancers...))
 	}
 	if c.transactional() {
 		required = append(required, kgo.FetchIsolationLevel(kgo.ReadCommitted()))
@@ -98,16 +96,6 @@ func (c *client) stillHolder(id string, member port.Member) bool {
 	return err == nil
 }
 
-// checkSource returns an error if the source has been recreated. An offset that is committed by the
-// topic's name would make the group skip the new topic's first records.
-func (c *client) checkSource(ctx context.Context) error {
-	source := c.Topics(ctx, c.subscription.Topic)[0]
-	if errors.Is(source.Err, handlers.ErrUnknownTopic) || (source.Err == nil && source.ID != c.subscription.TopicID) {
-		return errinfo.Plain(fmt.Errorf("%w: %s", port.ErrRecreated, source.Name))
-	}
-	return source.Err
-}
-
 type offsets = map[string]map[int32]kgo.Offset
 
 func adjust(ctx context.Context, fetched offsets, member port.Member) (offsets, error) {
@@ -128,25 +116,26 @@ func adjust(ctx context.Context, fetched offsets, member port.Member) (offsets, 
 	return fetched, err
 }
 
-// following shows the group only the source topic, and adds the follower's partitions to what the
-// group assigns. Were both subscribed, one member could get all of the work, and another all of the
-// idle follower.
-type following struct {
+// copartitioning shows the group only the first topic, and adds the same partitions of the others to
+// what the group assigns. Were all subscribed, partition n of two topics could go to different members.
+type copartitioning struct {
 	kgo.GroupBalancer
-	port.Subscription
+	topics []port.Topic
 }
 
-func (f following) JoinGroupMetadata(_ []string, assigned map[string][]int32, generation int32) []byte {
+func (b copartitioning) JoinGroupMetadata(_ []string, assigned map[string][]int32, generation int32) []byte {
 	assigned = maps.Clone(assigned)
-	delete(assigned, f.Follower)
-	return f.GroupBalancer.JoinGroupMetadata([]string{f.Topic}, assigned, generation)
+	for _, other := range b.topics[1:] {
+		delete(assigned, other.Name)
+	}
+	return b.GroupBalancer.JoinGroupMetadata([]string{b.topics[0].Name}, assigned, generation)
 }
 
-func (f following) ParseSyncAssignment(data []byte) (map[string][]int32, error) {
-	assigned, err := f.GroupBalancer.ParseSyncAssignment(data)
-	for _, number := range assigned[f.Topic] {
-		if number < f.FollowerPartitions {
-			assigned[f.Follower] = append(assigned[f.Follower], number)
+func (b copartitioning) ParseSyncAssignment(data []byte) (map[string][]int32, error) {
+	assigned, err := b.GroupBalancer.ParseSyncAssignment(data)
+	for _, p := range port.Copartitioned(b.topics, assigned[b.topics[0].Name]) {
+		if p.Topic != b.topics[0].Name {
+			assigned[p.Topic] = append(assigned[p.Topic], p.Number)
 		}
 	}
 	return assigned, err
@@ -167,7 +156,7 @@ func (c *client) Commit(ctx context.Context, commit port.Commit) error {
 		return c.explain(c.commitParked(ctx, commit), "committing offsets with parked records")
 	}
 	// Only the newest brokers take a commit by topic id.
-	if err := c.checkSource(ctx); err != nil {
+	if err := c.subscription.CheckInputs(ctx, c, commit.Offsets); err != nil {
 		return err
 	}
 	ctx = kgo.PreCommitFnContext(ctx, func(request *kmsg.OffsetCommitRequest) error {

@@ -82,7 +82,7 @@ func (c *client) addProgress(ctx context.Context, producer *kgo.Client, owner id
 		return err
 	}
 	// Last, since a deletion from here on takes the pending offsets with it.
-	return c.checkSource(ctx)
+	return c.subscription.CheckInputs(ctx, c, commit.Offsets)
 }
 
 func (c *client) addOffsets(ctx context.Context, producer *kgo.Client, owner identity, offsets map[port.Partition]port.Offset, member string, generation int32) error {

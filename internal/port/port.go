@@ -36,6 +36,7 @@ type Partition struct {
 
 // Topic is the cluster's answer about one topic.
 type Topic struct {
+	// ID is empty if the broker gives topics none, as before Kafka 2.8.
 	Name, ID   string
 	Partitions int32
 	// Err matches handlers.ErrUnknownTopic only if the cluster says that the topic does not exist.
@@ -65,6 +66,8 @@ type Offset struct {
 	// At is the next offset to read, or -1 if the group has none.
 	At       int64
 	Metadata string
+	// Replaces is set in a commit if the group is known to have an offset in the partition already.
+	Replaces bool
 }
 
 // Commit is progress to make durable, all or nothing.
@@ -76,16 +79,27 @@ type Commit struct {
 
 // Subscription says what a member reads.
 type Subscription struct {
-	Group, Topic, TopicID string
-	// Follower is a second topic, if any. Its partition n, for n below FollowerPartitions, is read
-	// by whoever is assigned partition n of Topic.
-	Follower           string
-	FollowerPartitions int32
+	Group string
+	// Topics are co-partitioned. The group is shown only the first, and whoever is assigned its
+	// partition n also reads partition n of each of the others that has one.
+	Topics []Topic
 	// Parking is the parking topic, if any. ParkingLimit is its max.message.bytes.
 	Parking      string
 	ParkingLimit int
 	// Run, if set, asks a Transactor for transactions. It is the same for each client of one stream of one process.
 	Run string
+}
+
+// Copartitioned returns what a member reads when it is assigned those partitions of the first topic.
+func Copartitioned(topics []Topic, numbers []int32) (partitions []Partition) {
+	for _, number := range numbers {
+		for i, topic := range topics {
+			if i == 0 || number < topic.Partitions {
+				partitions = append(partitions, Partition{Topic: topic.Name, Number: number})
+			}
+		}
+	}
+	return partitions
 }
 
 // Member hears of changes to the assignment. Its calls overlap neither each other nor a delivery.

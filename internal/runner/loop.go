@@ -3,7 +3,6 @@ package runner
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -197,19 +196,19 @@ func (x *session) inspect() error {
 	ctx, cancel := context.WithTimeout(x.ctx, requestTimeout/2)
 	defer cancel()
 	known := x.layout.topics()
-	names := make([]string, len(known))
-	for i, topic := range known {
-		names[i] = topic.Name
+	now := lookUp(ctx, x.client, port.Names(known)...)
+	if err := port.CheckIDs(known, now); err != nil {
+		return err
 	}
-	for i, now := range lookUp(ctx, x.client, names...) {
-		switch was := known[i]; {
-		case errors.Is(now.Err, handlers.ErrUnknownTopic) || (now.Err == nil && now.ID != was.ID):
-			return errinfo.Plain(fmt.Errorf("%w: %s", port.ErrRecreated, was.Name))
-		case now.Err != nil:
-			return now.Err
-		case now.Partitions > was.Partitions && i > 0: // The group sees to the source's new partitions.
-			return errinfo.Plain(fmt.Errorf("%w: topic %s has new partitions", port.ErrRejoin, was.Name))
+	for i := 1; i < len(known); i++ { // The group sees to the source's new partitions.
+		if now[i].Partitions > known[i].Partitions {
+			return errinfo.Plain(fmt.Errorf("%w: topic %s has new partitions", port.ErrRejoin, now[i].Name))
 		}
+	}
+	var positions map[port.Partition]port.Offset
+	x.with(func() { positions = x.core.Positions() })
+	if err := x.subscription.CheckOffsets(ctx, x.client, positions); err != nil {
+		return err
 	}
 	spans, err := x.client.Spans(ctx, x.sources()...)
 	complete := true

@@ -134,10 +134,14 @@ func (x *session) locate(ctx context.Context, committed map[port.Partition]int64
 		case known:
 			a.Position, err = x.position(partition, offset, span)
 			a.End = span.Stable
+			if offset > span.End {
+				metadata.TopicID = "" // It was committed for another log.
+			}
 		case parks: // Which envelopes count depends on the position.
 			err = handlers.Outage(errinfo.Plain(fmt.Errorf("the offsets of %s[%d] are not known: %w", partition.Topic, partition.Number, spanErr)))
 		default: // One partition without a leader must not hold up the rest. Its first fetch checks the offset.
 		}
+		a.TopicID = metadata.TopicID
 		if err == nil && parks {
 			a.Parked, err = x.readParked(ctx, partition.Number)
 		}

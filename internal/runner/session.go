@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"runtime/debug"
+	"slices"
 	"sync"
 	"time"
 
@@ -33,8 +34,9 @@ type session struct {
 	stream *Stream
 	client port.Client
 	// transactor is the client, under ExactlyOnce.
-	transactor port.Transactor
-	layout     layout
+	transactor   port.Transactor
+	layout       layout
+	subscription port.Subscription
 
 	// ctx ends when the session begins to end, and held once its partitions are given up.
 	ctx, held       context.Context
@@ -137,11 +139,11 @@ func (x *session) open(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return x.client.Join(port.Subscription{
-		Group: cfg.Env.Group, Topic: x.layout.source.Name, TopicID: x.layout.source.ID,
-		Follower: x.layout.redrive.Name, FollowerPartitions: x.layout.redrive.Partitions,
+	x.subscription = port.Subscription{
+		Group: cfg.Env.Group, Topics: slices.DeleteFunc([]port.Topic{x.layout.source, x.layout.redrive}, func(t port.Topic) bool { return t.Name == "" }),
 		Parking: x.layout.parking.Name, ParkingLimit: x.layout.parkingLimit, Run: run,
-	}, x)
+	}
+	return x.client.Join(x.subscription, x)
 }
 
 func (x *session) run(app context.Context) ending {

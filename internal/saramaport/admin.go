@@ -16,7 +16,12 @@ import (
 )
 
 func (c *client) Topics(ctx context.Context, names ...string) []port.Topic {
-	answers, requestErr := c.lookUp(ctx, names...)
+	answers, err := c.lookUp(ctx, names...)
+	return c.topicsOf(names, answers, err)
+}
+
+// topicsOf converts the result of a look-up.
+func (c *client) topicsOf(names []string, answers map[string]*topic, requestErr error) []port.Topic {
 	topics := make([]port.Topic, len(names))
 	for i, name := range names {
 		answer := cmp.Or(answers[name], &topic{err: requestErr})

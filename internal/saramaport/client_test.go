@@ -172,7 +172,7 @@ func TestReadingGoesOnFromWhereANewLeadersLogDiffers(t *testing.T) {
 			serveLog(c, in, &log)
 			ctx, cancel := context.WithTimeout(t.Context(), kafkatest.Patience)
 			defer cancel()
-			if err := client.Join(port.Subscription{Group: "g", Topic: in, TopicID: client.Topics(ctx, in)[0].ID}, member{make(chan error, 100)}); err != nil {
+			if err := client.Join(port.Subscription{Group: "g", Topics: client.Topics(ctx, in)}, member{make(chan error, 100)}); err != nil {
 				t.Fatal(err)
 			}
 			poll := func() (values []string, err error) {
@@ -208,7 +208,7 @@ func TestABatchPastSaramasLimitForAnswersNamesTheCure(t *testing.T) {
 	}
 	ctx, cancel := context.WithTimeout(t.Context(), kafkatest.Patience)
 	defer cancel()
-	if err := client.Join(port.Subscription{Group: "g", Topic: in, TopicID: client.Topics(ctx, in)[0].ID}, member{make(chan error, 100)}); err != nil {
+	if err := client.Join(port.Subscription{Group: "g", Topics: client.Topics(ctx, in)}, member{make(chan error, 100)}); err != nil {
 		t.Fatal(err)
 	}
 	err := client.Poll(ctx, func([]port.Batch) {})

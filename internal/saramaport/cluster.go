@@ -2,7 +2,6 @@ package saramaport
 
 import (
 	"context"
-	"encoding/base64"
 	"errors"
 	"maps"
 	"slices"
@@ -87,7 +86,7 @@ func (c *client) lookUpAt(ctx context.Context, address string, names []string) (
 		brokers[broker.ID()] = broker.Addr()
 	}
 	for _, answer := range response.Topics {
-		t := &topic{id: base64.RawURLEncoding.EncodeToString(answer.Uuid[:]), leaders: make([]leader, len(answer.Partitions)), err: codeOf(answer.Err)}
+		t := &topic{id: port.TopicID(answer.Uuid), leaders: make([]leader, len(answer.Partitions)), err: codeOf(answer.Err)}
 		for _, p := range answer.Partitions {
 			if p.ID >= 0 && int(p.ID) < len(t.leaders) {
 				t.leaders[p.ID] = leader{brokers[p.Leader], p.LeaderEpoch}

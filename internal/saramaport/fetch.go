@@ -216,7 +216,7 @@ func (f *fetcher) request(ctx context.Context, job *fetch) error {
 			if err != nil {
 				return err
 			}
-			return c.group.checkTopics(topics)
+			return port.CheckIDs(c.group.Topics, c.topicsOf(c.group.topics(), topics, nil))
 		}
 	}
 	return nil

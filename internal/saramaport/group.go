@@ -3,7 +3,6 @@ package saramaport
 import (
 	"context"
 	"errors"
-	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -20,8 +19,8 @@ type group struct {
 	client   *client
 	member   port.Member
 	instance *string
-	// ids has the id of each topic that the member reads.
-	ids map[string]string
+	// source is the one topic that the group is shown.
+	source string
 	// doubted asks for a heartbeat at once.
 	doubted chan struct{}
 	ended   chan struct{}
@@ -59,17 +58,14 @@ func (g *group) change(edit func(*standing)) {
 	edit(&g.now)
 }
 
-func (g *group) topics() []string { return slices.Collect(maps.Keys(g.ids)) }
+func (g *group) topics() []string { return port.Names(g.Topics) }
 
 func (c *client) Join(subscription port.Subscription, member port.Member) error {
 	g := &group{
-		Subscription: subscription, client: c, member: member, ids: map[string]string{subscription.Topic: subscription.TopicID},
+		Subscription: subscription, client: c, member: member, source: subscription.Topics[0].Name,
 		doubted: make(chan struct{}, 1), ended: make(chan struct{}), now: standing{generation: -1, settled: make(chan struct{})},
 	}
 	close(g.now.settled)
-	if follower := c.cluster.known(subscription.Follower); follower != nil {
-		g.ids[subscription.Follower] = follower.id
-	}
 	if id := c.config.Consumer.Group.InstanceId; id != "" {
 		g.instance = &id
 	}
@@ -203,7 +199,7 @@ func (g *group) beat(ctx context.Context, over func()) error {
 		case <-ctx.Done():
 			return nil
 		}
-		if source := c.cluster.known(g.Topic); source != nil && len(source.leaders) > g.partitions {
+		if source := c.cluster.known(g.source); source != nil && len(source.leaders) > g.partitions {
 			over()
 		}
 		sent := time.Now()

@@ -20,7 +20,7 @@ func (g *group) join(ctx context.Context) (assigned []port.Partition, err error)
 	settled := make(chan struct{})
 	defer close(settled)
 	g.change(func(s *standing) { s.settled = settled })
-	if source := g.client.cluster.known(g.Topic); source != nil {
+	if source := g.client.cluster.known(g.source); source != nil {
 		g.partitions = len(source.leaders)
 	}
 	returning := g.instance != nil && g.standing().id == ""
@@ -34,7 +34,7 @@ func (g *group) join(ctx context.Context) (assigned []port.Partition, err error)
 		if err != nil {
 			return err
 		}
-		assigned = g.withFollower(numbers)
+		assigned = port.Copartitioned(g.Topics, numbers)
 		// A static member that returns is given its old partitions, with no rebalance.
 		if returning && joined.LeaderId != joined.MemberId {
 			g.partitions = min(g.partitions, g.countAssigned(ctx, address))
@@ -42,18 +42,6 @@ func (g *group) join(ctx context.Context) (assigned []port.Partition, err error)
 		return nil
 	})
 	return assigned, err
-}
-
-// withFollower adds the follower's partitions, which the group is never shown. Were both topics
-// subscribed, one member could get all of the work, and another all of the idle follower.
-func (g *group) withFollower(numbers []int32) (partitions []port.Partition) {
-	for _, number := range numbers {
-		partitions = append(partitions, port.Partition{Topic: g.Topic, Number: number})
-		if g.Follower != "" && number < g.FollowerPartitions {
-			partitions = append(partitions, port.Partition{Topic: g.Follower, Number: number})
-		}
-	}
-	return partitions
 }
 
 // await makes a request that the coordinator holds until the other members are ready. It expels
@@ -72,11 +60,11 @@ func (g *group) enter(ctx context.Context, address string) (*sarama.JoinGroupRes
 		g.client.lease.Joining(settings.Session.Timeout)
 		me := g.standing()
 		subscription := &sarama.ConsumerGroupMemberMetadata{
-			Version: 2, Topics: []string{g.Topic}, GenerationID: me.generation,
+			Version: 2, Topics: []string{g.source}, GenerationID: me.generation,
 			UserData: binary.BigEndian.AppendUint32(nil, uint32(me.generation)), // where older assignors look for it
 		}
-		if owned := byTopic(me.owned)[g.Topic]; len(owned) > 0 {
-			subscription.OwnedPartitions = []*sarama.OwnedPartition{{Topic: g.Topic, Partitions: owned}}
+		if owned := byTopic(me.owned)[g.source]; len(owned) > 0 {
+			subscription.OwnedPartitions = []*sarama.OwnedPartition{{Topic: g.source, Partitions: owned}}
 		}
 		request := sarama.NewJoinGroupRequest(g.client.config.Version)
 		request.GroupId, request.MemberId, request.GroupInstanceId, request.ProtocolType = g.Group, me.id, g.instance, protocolType
@@ -131,7 +119,7 @@ func (g *group) sync(ctx context.Context, address string, joined *sarama.JoinGro
 	if err != nil {
 		return nil, fmt.Errorf("reading the assignment: %w", err)
 	}
-	return slices.Sorted(slices.Values(assignment.Topics[g.Topic])), nil
+	return slices.Sorted(slices.Values(assignment.Topics[g.source])), nil
 }
 
 // plan is the leader's work: it adds each member's assignment to the request.
@@ -156,14 +144,14 @@ func (g *group) plan(ctx context.Context, joined *sarama.JoinGroupResponse, requ
 	}
 	partitions := map[string][]int32{}
 	for name, t := range topics {
-		if name == g.Topic && t.err != nil && !errors.Is(t.err, sarama.ErrUnknownTopicOrPartition) {
+		if name == g.source && t.err != nil && !errors.Is(t.err, sarama.ErrUnknownTopicOrPartition) {
 			return t.err
 		}
 		for number := range int32(len(t.leaders)) {
 			partitions[name] = append(partitions[name], number)
 		}
 	}
-	g.partitions = len(partitions[g.Topic])
+	g.partitions = len(partitions[g.source])
 	plan, err := sarama.NewBalanceStrategyCooperativeSticky().Plan(members, partitions)
 	if err != nil {
 		return fmt.Errorf("assigning partitions: %w", err)
@@ -187,7 +175,7 @@ func (g *group) countAssigned(ctx context.Context, address string) (count int) {
 	}
 	for _, member := range response.Groups[0].Members {
 		if assignment, err := member.GetMemberAssignment(); err == nil && assignment != nil {
-			count += len(assignment.Topics[g.Topic])
+			count += len(assignment.Topics[g.source])
 		}
 	}
 	return count

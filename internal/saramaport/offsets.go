@@ -3,7 +3,6 @@ package saramaport
 import (
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 
@@ -107,27 +106,10 @@ func (c *client) Commit(ctx context.Context, commit port.Commit) error {
 	if len(commit.Parked) > 0 {
 		return handlers.Fatal(errinfo.Plain(errors.New("parked records need the default client")))
 	}
-	// A commit names its topic, so after a recreation it would make the group skip the new topic's first records.
-	topics, err := c.lookUp(ctx, c.group.topics()...)
-	if err == nil {
-		err = c.group.checkTopics(topics)
+	if err := c.group.CheckInputs(ctx, c, commit.Offsets); err != nil {
+		return err
 	}
-	if err == nil {
-		err = c.group.commit(ctx, commit.Offsets)
-	}
-	return c.explain(err, "committing offsets")
-}
-
-// checkTopics returns an error unless the topics that the member reads are the ones that it began with.
-func (g *group) checkTopics(now map[string]*topic) (err error) {
-	for name, id := range g.ids {
-		t := now[name]
-		if errors.Is(t.err, sarama.ErrUnknownTopicOrPartition) || (t.err == nil && t.id != id) {
-			return errinfo.Plain(fmt.Errorf("%w: %s", port.ErrRecreated, name))
-		}
-		err = firstError(err, t.err)
-	}
-	return err
+	return c.explain(c.group.commit(ctx, commit.Offsets), "committing offsets")
 }
 
 // commit tries again if its generation was overtaken by a rebalance that left it the partitions.

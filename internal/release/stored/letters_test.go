@@ -10,6 +10,7 @@ import (
 
 	"github.com/spillway-streams/spillway/handlers"
 	"github.com/spillway-streams/spillway/handlers/deadletter"
+	"github.com/spillway-streams/spillway/internal/core"
 	"github.com/spillway-streams/spillway/internal/envelope"
 	mt "github.com/spillway-streams/spillway/internal/manager/managertest"
 	"github.com/spillway-streams/spillway/record"
@@ -106,4 +107,16 @@ func TestParkedEnvelopeV1(t *testing.T) {
 		got = append(got, e)
 	}
 	equal(t, "the envelopes", want, got)
+}
+
+func TestOffsetMetadataV1(t *testing.T) {
+	want := core.OffsetMetadata{TopicID: "first-0123456789abcdef01234567", Parked: core.ParkedSummary{TopicID: "bR8MKrjpS3yaNeDx0sO0pQ", Count: 3, Oldest: 1187}}
+	stored := fixture(t, "offset-metadata-v1.txt", func() []byte { return []byte(want.Encode()) })
+	equal(t, "the metadata", want, mt.Must(core.DecodeOffsetMetadata(string(stored)))(t))
+	for _, foreign := range []string{"", "billing-3f1c-member-id", "AgAAAYz1"} {
+		equal(t, "another program's metadata", core.OffsetMetadata{}, mt.Must(core.DecodeOffsetMetadata(foreign))(t))
+	}
+	if _, err := core.DecodeOffsetMetadata("spillway:2:{}"); err == nil {
+		t.Error("a later version was read")
+	}
 }
