@@ -1,6 +1,6 @@
 package handlers
 
-import "github.com/spillway-streams/spillway/internal/errinfo"
+import "github.com/spillway-streams/spillway/internal/base/errinfo"
 
 // Common causes, for errors.Is. The first argument of each is its error.type in metrics and letters.
 // Your own errors can name their type with a method ErrorType() string.

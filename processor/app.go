@@ -10,7 +10,7 @@ import (
 	"slices"
 
 	"github.com/spillway-streams/spillway/handlers"
-	"github.com/spillway-streams/spillway/internal/core"
+	"github.com/spillway-streams/spillway/internal/engine"
 	"github.com/spillway-streams/spillway/internal/runner"
 	"github.com/spillway-streams/spillway/topology"
 )
@@ -64,7 +64,7 @@ func (a *App) Resume(stream string) error {
 func (a *App) Restart(stream string) error { return a.control(stream, (*runner.Stream).Restart) }
 
 // ErrNotFailing is Skip's answer for a record that is not failing on this instance.
-var ErrNotFailing = core.ErrNotFailing
+var ErrNotFailing = engine.ErrNotFailing
 
 // Skip dead-letters a record without another attempt, and has its stream go on. The record must have
 // failed the stream, halted its partition, or be waiting for a retry or an outage, on this instance.

@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/spillway-streams/spillway/handlers"
+	"github.com/spillway-streams/spillway/internal/base/names"
 	"github.com/spillway-streams/spillway/internal/graph"
-	"github.com/spillway-streams/spillway/internal/names"
 	"github.com/spillway-streams/spillway/internal/runner"
 )
 

@@ -6,38 +6,37 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/spillway-streams/spillway/internal/driver"
-	"github.com/spillway-streams/spillway/internal/franz"
-	"github.com/spillway-streams/spillway/internal/login"
-	"github.com/spillway-streams/spillway/internal/port"
+	"github.com/spillway-streams/spillway/internal/kafka"
+	"github.com/spillway-streams/spillway/internal/kafka/franz"
+	"github.com/spillway-streams/spillway/internal/kafka/sasl"
 	"github.com/spillway-streams/spillway/internal/runner"
 )
 
 // Client is a Kafka client other than the default. Package saramaclient makes one.
-type Client driver.Handle
+type Client kafka.Handle
 
-func (c *Client) dialer() driver.Dialer { return (*driver.Handle)(c).Dialer() }
+func (c *Client) dialer() kafka.Dialer { return (*kafka.Handle)(c).Dialer() }
 
 // dialer returns how one stream connects.
-func (c *Config) dialer(clientID string, bufferBytes int) func() (port.Client, error) {
+func (c *Config) dialer(clientID string, bufferBytes int) func() (kafka.Client, error) {
 	if other := c.Client; other != nil {
 		settings := c.settings()
 		settings.ClientID, settings.BufferBytes = clientID, bufferBytes
-		return func() (port.Client, error) { return other.dialer().Dial(settings) }
+		return func() (kafka.Client, error) { return other.dialer().Dial(settings) }
 	}
 	client := c.client()
 	client.ClientID, client.BufferBytes = clientID, bufferBytes
-	return func() (port.Client, error) { return franz.Dial(client) }
+	return func() (kafka.Client, error) { return franz.Dial(client) }
 }
 
 // settings returns what applies to any client.
-func (c *Config) settings() driver.Settings {
-	settings := driver.Settings{TLS: c.TLS, InstanceID: c.InstanceID, ClientID: "spillway"}
+func (c *Config) settings() kafka.Settings {
+	settings := kafka.Settings{TLS: c.TLS, InstanceID: c.InstanceID, ClientID: "spillway"}
 	for _, broker := range c.Brokers {
 		settings.Brokers = append(settings.Brokers, strings.TrimSpace(broker))
 	}
 	if s := c.SASL; s != nil {
-		settings.SASL = &driver.SASL{Mechanism: strings.ToUpper(s.Mechanism), Username: s.Username, Password: s.Password, Token: s.Token}
+		settings.SASL = &kafka.SASL{Mechanism: strings.ToUpper(s.Mechanism), Username: s.Username, Password: s.Password, Token: s.Token}
 	}
 	return settings
 }
@@ -46,9 +45,9 @@ func (c *Config) client() franz.Config {
 	settings := c.settings()
 	client := franz.Config{Brokers: settings.Brokers, TLS: settings.TLS, InstanceID: settings.InstanceID, Options: slices.Clone(c.FranzOptions), ClientID: settings.ClientID}
 	if s := settings.SASL; s != nil && s.Mechanism == "OAUTHBEARER" {
-		client.SASL = login.Bearer(s.Token)
+		client.SASL = sasl.Bearer(s.Token)
 	} else if s != nil {
-		client.SASL = login.Password(s.Mechanism, s.Username, s.Password, "")
+		client.SASL = sasl.Password(s.Mechanism, s.Username, s.Password, "")
 	}
 	return client
 }

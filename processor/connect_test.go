@@ -19,8 +19,8 @@ import (
 
 	"github.com/spillway-streams/spillway/handlers"
 	"github.com/spillway-streams/spillway/handlers/deadletter"
-	"github.com/spillway-streams/spillway/internal/kafkatest"
-	"github.com/spillway-streams/spillway/internal/login"
+	"github.com/spillway-streams/spillway/internal/kafka/kafkatest"
+	"github.com/spillway-streams/spillway/internal/kafka/sasl"
 	"github.com/spillway-streams/spillway/processor"
 	"github.com/spillway-streams/spillway/topology"
 )
@@ -151,7 +151,7 @@ func TestSASLOverTLS(t *testing.T) {
 		t.Run(mechanism, func(t *testing.T) {
 			t.Parallel()
 			c := kafkatest.Embedded(t, kfake.TLS(&tls.Config{Certificates: web.TLS.Certificates}), kfake.EnableSASL(), kfake.Superuser(mechanism, "app", "secret"))
-			c.Connect(kgo.DialTLSConfig(trusting), kgo.SASL(login.Password(mechanism, "app", "secret", "")))
+			c.Connect(kgo.DialTLSConfig(trusting), kgo.SASL(sasl.Password(mechanism, "app", "secret", "")))
 			credentials := &processor.SASL{Mechanism: strings.ToLower(mechanism), Username: "app", Password: "secret"}
 			expectWorks(t, c, processor.Config{TLS: trusting, SASL: credentials})
 			expectUnauthorized(t, c, processor.Config{TLS: &tls.Config{}, SASL: credentials})

@@ -17,8 +17,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/spillway-streams/spillway/handlers"
-	"github.com/spillway-streams/spillway/internal/devbroker"
-	"github.com/spillway-streams/spillway/internal/kafkatest"
+	"github.com/spillway-streams/spillway/internal/dev/devbroker"
+	"github.com/spillway-streams/spillway/internal/kafka/kafkatest"
 	"github.com/spillway-streams/spillway/metrics"
 	"github.com/spillway-streams/spillway/processor"
 	"github.com/spillway-streams/spillway/record"

@@ -18,8 +18,8 @@ import (
 
 	"github.com/spillway-streams/spillway/handlers"
 	"github.com/spillway-streams/spillway/handlers/deadletter"
-	"github.com/spillway-streams/spillway/internal/kafkatest"
-	"github.com/spillway-streams/spillway/internal/readout"
+	"github.com/spillway-streams/spillway/internal/kafka/kafkatest"
+	"github.com/spillway-streams/spillway/internal/observe/metrictest"
 	"github.com/spillway-streams/spillway/processor"
 	"github.com/spillway-streams/spillway/record"
 	"github.com/spillway-streams/spillway/serde"
@@ -146,7 +146,7 @@ func (b *logBuffer) Write(line []byte) (int, error) { b.add(bytes.Clone(line)); 
 func (b *logBuffer) String() string                 { return string(bytes.Join(b.all(), nil)) }
 
 // exporter keeps what is pushed to it, which without a flush is nothing.
-type exporter struct{ list[readout.Points] }
+type exporter struct{ list[metrictest.Points] }
 
 func (*exporter) Temporality(sdkmetric.InstrumentKind) metricdata.Temporality {
 	return metricdata.CumulativeTemporality
@@ -157,14 +157,14 @@ func (*exporter) Aggregation(kind sdkmetric.InstrumentKind) sdkmetric.Aggregatio
 }
 
 func (e *exporter) Export(_ context.Context, collected *metricdata.ResourceMetrics) error {
-	e.add(readout.Of(collected))
+	e.add(metrictest.Of(collected))
 	return nil
 }
 
 func (*exporter) ForceFlush(context.Context) error { return nil }
 func (*exporter) Shutdown(context.Context) error   { return nil }
 
-func (e *exporter) last(t *testing.T) readout.Points {
+func (e *exporter) last(t *testing.T) metrictest.Points {
 	t.Helper()
 	all := e.all()
 	if len(all) == 0 {
@@ -278,13 +278,13 @@ func (r *running) await(stream string, state processor.State) (status processor.
 	return status
 }
 
-func (r *running) metrics() readout.Points {
+func (r *running) metrics() metrictest.Points {
 	r.t.Helper()
 	var collected metricdata.ResourceMetrics
 	if err := r.reader.Collect(context.Background(), &collected); err != nil {
 		r.t.Fatal(err)
 	}
-	return readout.Of(&collected)
+	return metrictest.Of(&collected)
 }
 
 // recordFailures leaves out what the runtime reported about itself, such as a commit that met a rebalance.

@@ -10,7 +10,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/spillway-streams/spillway/internal/kafkatest"
+	"github.com/spillway-streams/spillway/internal/kafka/kafkatest"
 	"github.com/spillway-streams/spillway/processor"
 )
 

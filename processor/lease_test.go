@@ -14,8 +14,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/spillway-streams/spillway/internal/kafkatest"
-	"github.com/spillway-streams/spillway/internal/lease"
+	"github.com/spillway-streams/spillway/internal/kafka/kafkatest"
+	"github.com/spillway-streams/spillway/internal/kafka/lease"
 	"github.com/spillway-streams/spillway/processor"
 )
 

@@ -13,8 +13,8 @@ import (
 
 	"github.com/spillway-streams/spillway/handlers"
 	"github.com/spillway-streams/spillway/handlers/deadletter"
-	"github.com/spillway-streams/spillway/internal/kafkatest"
-	"github.com/spillway-streams/spillway/internal/sinktest"
+	"github.com/spillway-streams/spillway/internal/dev/sinktest"
+	"github.com/spillway-streams/spillway/internal/kafka/kafkatest"
 	"github.com/spillway-streams/spillway/processor"
 	"github.com/spillway-streams/spillway/record"
 	"github.com/spillway-streams/spillway/serde"

@@ -14,7 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/spillway-streams/spillway/handlers"
-	"github.com/spillway-streams/spillway/internal/kafkatest"
+	"github.com/spillway-streams/spillway/internal/kafka/kafkatest"
 	"github.com/spillway-streams/spillway/processor"
 )
 

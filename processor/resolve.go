@@ -9,12 +9,12 @@ import (
 	"go.opentelemetry.io/otel"
 
 	"github.com/spillway-streams/spillway/handlers"
-	"github.com/spillway-streams/spillway/internal/core"
+	"github.com/spillway-streams/spillway/internal/engine"
 	"github.com/spillway-streams/spillway/internal/graph"
-	"github.com/spillway-streams/spillway/internal/partitioner"
+	"github.com/spillway-streams/spillway/internal/kafka"
+	"github.com/spillway-streams/spillway/internal/observe/counters"
+	"github.com/spillway-streams/spillway/internal/observe/tracing"
 	"github.com/spillway-streams/spillway/internal/runner"
-	"github.com/spillway-streams/spillway/internal/tally"
-	"github.com/spillway-streams/spillway/internal/tracing"
 	"github.com/spillway-streams/spillway/record"
 	"github.com/spillway-streams/spillway/topology"
 )
@@ -60,18 +60,18 @@ func (c *Config) plan(stream *graph.Stream, logger *slog.Logger) runner.Plan {
 	}
 	policy, mode := overlay(c.Policy, own.Policy, env.Group), cmp.Or(own.OnFail, c.OnFail)
 	bufferBytes := cmp.Or(own.BufferBytes, c.BufferBytes, 48<<20)
-	hash := partitioner.Hash
+	hash := kafka.Hash
 	if cmp.Or(own.Partitioner, c.Partitioner) == FNV1a {
-		hash = partitioner.FNV1a
+		hash = kafka.FNV1a
 	}
 	return runner.Plan{
-		Core: core.Config{
+		Core: engine.Config{
 			Graph: stream, Env: env, Policy: policy, HaltPartition: mode == HaltPartition,
 			TypeHeader: cmp.Or(c.TypeHeader, "message-type"), TypeOf: c.MessageType, BufferBytes: bufferBytes,
 			ExactlyOnce: cmp.Or(own.Delivery, c.Delivery) == ExactlyOnce, Concurrency: cmp.Or(own.Concurrency, c.Concurrency), Hash: hash,
 			CommitInterval: cmp.Or(c.CommitInterval, 100*time.Millisecond),
-			Skips:          map[record.Origin]*handlers.Failure{}, Tolerance: core.NewTolerance(policy.Tolerance),
-			Tally: tally.New(cmp.Or(c.Metrics.MaxTypes, 50), cmp.Or(c.Metrics.MaxDestinations, 50)), Now: time.Now,
+			Skips:          map[record.Origin]*handlers.Failure{}, Tolerance: engine.NewTolerance(policy.Tolerance),
+			Tally: counters.New(cmp.Or(c.Metrics.MaxTypes, 50), cmp.Or(c.Metrics.MaxDestinations, 50)), Now: time.Now,
 			Tracer: tracing.New(c.TracerProvider, env),
 		},
 		Dial:          c.dialer(env.Group, bufferBytes),

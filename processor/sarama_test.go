@@ -19,8 +19,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/spillway-streams/spillway/handlers"
-	"github.com/spillway-streams/spillway/internal/kafkatest"
-	"github.com/spillway-streams/spillway/internal/login"
+	"github.com/spillway-streams/spillway/internal/kafka/kafkatest"
+	"github.com/spillway-streams/spillway/internal/kafka/sasl"
 	"github.com/spillway-streams/spillway/processor"
 	"github.com/spillway-streams/spillway/processor/saramaclient"
 	"github.com/spillway-streams/spillway/record"
@@ -79,7 +79,7 @@ func TestSaramasOwnConnectionSettingsApply(t *testing.T) {
 	t.Cleanup(web.Close)
 	trusting := &tls.Config{RootCAs: web.Client().Transport.(*http.Transport).TLSClientConfig.RootCAs}
 	c := kafkatest.Embedded(t, kfake.TLS(&tls.Config{Certificates: web.TLS.Certificates}), kfake.EnableSASL(), kfake.Superuser("PLAIN", "app", "secret"))
-	c.Connect(kgo.DialTLSConfig(trusting), kgo.SASL(login.Password("PLAIN", "app", "secret", "")))
+	c.Connect(kgo.DialTLSConfig(trusting), kgo.SASL(sasl.Password("PLAIN", "app", "secret", "")))
 	var proxy countingProxy
 	config := quickSarama()
 	config.ClientID, config.Consumer.Group.InstanceId = "mine", "pod-7"

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/spillway-streams/spillway/internal/view"
+	"github.com/spillway-streams/spillway/internal/base/zerocopy"
 )
 
 // NoType is the message type of a record that declares none.
@@ -58,9 +58,9 @@ func (r Record) Size() int {
 func (r Record) Clone() Record {
 	r.Key, r.Value = clone(r.Key), clone(r.Value)
 	if list := r.Headers.list(); list != nil {
-		own := make([]view.Header, len(list))
+		own := make([]zerocopy.Header, len(list))
 		for i, h := range list {
-			own[i] = view.Header{Key: strings.Clone(h.Key), Value: clone(h.Value)}
+			own[i] = zerocopy.Header{Key: strings.Clone(h.Key), Value: clone(h.Value)}
 		}
 		r.Headers = wrap(own)
 	}

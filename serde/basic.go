@@ -4,12 +4,12 @@ import (
 	"context"
 	"encoding/binary"
 
-	"github.com/spillway-streams/spillway/internal/view"
+	"github.com/spillway-streams/spillway/internal/base/zerocopy"
 )
 
 // basic is a serde that needs nothing but the data.
 type basic[T any] struct {
-	view.Reader
+	zerocopy.Reader
 	decode func([]byte) (T, error)
 	encode func(T) ([]byte, error)
 }

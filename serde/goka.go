@@ -6,7 +6,7 @@ import (
 	"reflect"
 
 	"github.com/spillway-streams/spillway/handlers"
-	"github.com/spillway-streams/spillway/internal/errinfo"
+	"github.com/spillway-streams/spillway/internal/base/errinfo"
 )
 
 // GokaCodec is the shape of goka.Codec.

@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/spillway-streams/spillway/handlers"
-	"github.com/spillway-streams/spillway/internal/view"
+	"github.com/spillway-streams/spillway/internal/base/zerocopy"
 	"github.com/spillway-streams/spillway/serde"
 	"github.com/spillway-streams/spillway/topology"
 )
@@ -87,7 +87,7 @@ func TestAGokaCodecSharesNoBytes(t *testing.T) {
 	if copy(buffer, "later"); err != nil || string(data) != "first" {
 		t.Errorf("got %q and %v", data, err)
 	}
-	if view.IsReader(s) {
+	if zerocopy.IsReader(s) {
 		t.Error("the codec would be given the source bytes themselves")
 	}
 }

@@ -11,8 +11,8 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/spillway-streams/spillway/internal/base/names"
 	"github.com/spillway-streams/spillway/internal/graph"
-	"github.com/spillway-streams/spillway/internal/names"
 )
 
 // Topology is a checked set of streams. It never changes, and several apps may share it.

@@ -4,7 +4,7 @@ import (
 	"reflect"
 	"time"
 
-	"github.com/spillway-streams/spillway/internal/view"
+	"github.com/spillway-streams/spillway/internal/base/zerocopy"
 	"github.com/spillway-streams/spillway/record"
 )
 
@@ -32,7 +32,7 @@ func rekeyed[K, V, K2, V2 any](in *Record[K, V], out Record[K2, V2]) Record[K2, 
 	if out.Timestamp.IsZero() {
 		out.Timestamp = in.Timestamp
 	}
-	if view.Headers(out.Headers).List() == nil {
+	if zerocopy.Headers(out.Headers).List() == nil {
 		out.Headers = in.Headers
 	}
 	// A callback that fills in a null key or value of its argument means it, even if it left the flag set.

@@ -2,9 +2,9 @@ package topology
 
 import (
 	"github.com/spillway-streams/spillway/handlers"
+	"github.com/spillway-streams/spillway/internal/base/names"
+	"github.com/spillway-streams/spillway/internal/base/zerocopy"
 	"github.com/spillway-streams/spillway/internal/graph"
-	"github.com/spillway-streams/spillway/internal/names"
-	"github.com/spillway-streams/spillway/internal/view"
 	"github.com/spillway-streams/spillway/serde"
 )
 
@@ -78,7 +78,7 @@ func Decode[K, V any](s *Stream[K, []byte], name string, values serde.Serde[V]) 
 
 func newDecoder[T any](w *wiring, node *graph.Node, s serde.Serde[T], part handlers.Part) func(*graph.Attempt, []byte) (T, error) {
 	w.require(node, string(part)+" serde", s != nil)
-	inPlace, isKey := view.IsReader(s), part == handlers.PartKey
+	inPlace, isKey := zerocopy.IsReader(s), part == handlers.PartKey
 	return func(a *graph.Attempt, data []byte) (T, error) {
 		if !inPlace {
 			data = append(make([]byte, 0, len(data)), data...)

@@ -5,9 +5,9 @@ import (
 	"fmt"
 
 	"github.com/spillway-streams/spillway/handlers"
-	"github.com/spillway-streams/spillway/internal/errinfo"
+	"github.com/spillway-streams/spillway/internal/base/errinfo"
+	"github.com/spillway-streams/spillway/internal/base/names"
 	"github.com/spillway-streams/spillway/internal/graph"
-	"github.com/spillway-streams/spillway/internal/names"
 	"github.com/spillway-streams/spillway/record"
 	"github.com/spillway-streams/spillway/serde"
 )

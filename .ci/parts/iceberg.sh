@@ -4,7 +4,7 @@
 set -euo pipefail
 
 cache="$PWD/.cache/iceberg"
-peers="$PWD/internal/lake/peers"
+peers="$PWD/internal/iceberg/peers"
 seaweedfs=4.18
 mkdir -p "$cache"
 

@@ -18,7 +18,7 @@ if [ ! -x "$prometheus/usr/bin/prometheus" ]; then
 	)
 fi
 
-go build -C internal/interop/collector/testdata/receiver -buildvcs=false -o "$PWD/.cache/otlp-receiver" .
+go build -C internal/dev/interop/collector/testdata/receiver -buildvcs=false -o "$PWD/.cache/otlp-receiver" .
 
 if ! command -v chromium >/dev/null; then
 	apt-get update -qq

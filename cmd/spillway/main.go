@@ -10,8 +10,8 @@ import (
 	"os/signal"
 	"syscall"
 
+	"github.com/spillway-streams/spillway/internal/dev/tour"
 	"github.com/spillway-streams/spillway/internal/manager/cli"
-	"github.com/spillway-streams/spillway/internal/tour"
 )
 
 // commands are the first word of a command line.

@@ -12,7 +12,7 @@ import (
 
 	"github.com/spillway-streams/spillway/examples/internal/stage"
 	"github.com/spillway-streams/spillway/handlers/deadletter/icebergtable"
-	"github.com/spillway-streams/spillway/internal/names"
+	"github.com/spillway-streams/spillway/internal/base/names"
 	"github.com/spillway-streams/spillway/record"
 )
 

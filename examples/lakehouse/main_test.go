@@ -9,22 +9,22 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/spillway-streams/spillway/handlers/deadletter/icebergtable"
-	"github.com/spillway-streams/spillway/internal/lake/laketest"
+	"github.com/spillway-streams/spillway/internal/iceberg/icebergtest"
 )
 
 func TestDemoLeavesTablesAndALetterForEachKindOfFailure(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "new")
-	c := laketest.Open(t, icebergtable.CatalogConfig{Dir: dir})
+	c := icebergtest.Open(t, icebergtable.CatalogConfig{Dir: dir})
 	var cursor icebergtable.Cursor
 	for runs := 1; runs <= 2; runs++ { // Each run has a new topic of the same name, and adds to the tables.
 		var stdout, stderr strings.Builder
 		if code := run(t.Context(), []string{"-dir", dir}, &stdout, &stderr); code != 0 || !strings.Contains(stdout.String(), "lakehouse.orders") {
 			t.Fatalf("exit %d\n%s%s", code, &stdout, &stderr)
 		}
-		if orders, clicks := laketest.Rows(t, c, "lakehouse.orders"), laketest.Rows(t, c, "lakehouse.clicks"); len(orders) != 2*runs || len(clicks) != 3*runs {
+		if orders, clicks := icebergtest.Rows(t, c, "lakehouse.orders"), icebergtest.Rows(t, c, "lakehouse.clicks"); len(orders) != 2*runs || len(clicks) != 3*runs {
 			t.Errorf("orders: %s\nclicks: %s", orders, clicks)
 		}
-		letters, next := laketest.Letters(t, c, "lakehouse.dead_letters", cursor)
+		letters, next := icebergtest.Letters(t, c, "lakehouse.dead_letters", cursor)
 		cursor = next
 		got := map[int64]string{}
 		for _, l := range letters {
@@ -44,7 +44,7 @@ func TestDemoLeavesTablesAndALetterForEachKindOfFailure(t *testing.T) {
 
 func TestBadArgumentsAreExplained(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "file")
-	laketest.Must(t, os.WriteFile(file, nil, 0o600))
+	icebergtest.Must(t, os.WriteFile(file, nil, 0o600))
 	for want, args := range map[string][]string{
 		"-dir DIR":        {"somewhere"},
 		"not a directory": {"-dir", file},

@@ -13,15 +13,15 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/spillway-streams/spillway/internal/lake/laketest"
+	"github.com/spillway-streams/spillway/internal/iceberg/icebergtest"
 )
 
 // The page's own Python and SQL run on what the demo leaves.
 func TestPyicebergRebuildsSourceRecordsAsTheDocsSay(t *testing.T) {
 	dir := t.TempDir()
-	laketest.Must(t, demo(t.Context(), dir, io.Discard))
+	icebergtest.Must(t, demo(t.Context(), dir, io.Discard))
 	page, err := os.ReadFile("../../docs/iceberg-dead-letters.md")
-	laketest.Must(t, err)
+	icebergtest.Must(t, err)
 	script := fmt.Sprintf("DIR = %q\n", dir)
 	for _, block := range regexp.MustCompile("(?s)```(python|sql)\n(.*?)```").FindAllStringSubmatch(string(page), -1) {
 		if block[1] == "sql" {

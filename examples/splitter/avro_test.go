@@ -10,7 +10,7 @@ import (
 
 	"github.com/spillway-streams/spillway/handlers"
 	"github.com/spillway-streams/spillway/handlers/deadletter"
-	"github.com/spillway-streams/spillway/internal/kafkatest"
+	"github.com/spillway-streams/spillway/internal/kafka/kafkatest"
 	"github.com/spillway-streams/spillway/record"
 	"github.com/spillway-streams/spillway/serde/registry"
 	"github.com/spillway-streams/spillway/serde/registry/registrytest"

@@ -13,7 +13,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/spillway-streams/spillway/internal/kafkatest"
+	"github.com/spillway-streams/spillway/internal/kafka/kafkatest"
 	"github.com/spillway-streams/spillway/record"
 )
 

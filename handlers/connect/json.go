@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/spillway-streams/spillway/internal/names"
+	"github.com/spillway-streams/spillway/internal/base/names"
 )
 
 // Each pattern matches strings too, so that what is inside one is left alone.

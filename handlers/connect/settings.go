@@ -17,7 +17,7 @@ import (
 	"time"
 	"unicode"
 
-	"github.com/spillway-streams/spillway/internal/names"
+	"github.com/spillway-streams/spillway/internal/base/names"
 )
 
 // Settings are a connector's configuration. Besides errors.*, only name, topics and topics.regex are read.

@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/spillway-streams/spillway/handlers"
-	"github.com/spillway-streams/spillway/internal/batch"
+	"github.com/spillway-streams/spillway/internal/base/batch"
 )
 
 // Case is one rule of a Route.

@@ -15,7 +15,7 @@ import (
 
 	"github.com/spillway-streams/spillway/handlers"
 	"github.com/spillway-streams/spillway/handlers/deadletter"
-	"github.com/spillway-streams/spillway/internal/sinktest"
+	"github.com/spillway-streams/spillway/internal/dev/sinktest"
 	"github.com/spillway-streams/spillway/record"
 )
 

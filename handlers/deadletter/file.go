@@ -9,8 +9,8 @@ import (
 	"runtime"
 
 	"github.com/spillway-streams/spillway/handlers"
-	"github.com/spillway-streams/spillway/internal/batch"
-	"github.com/spillway-streams/spillway/internal/errinfo"
+	"github.com/spillway-streams/spillway/internal/base/batch"
+	"github.com/spillway-streams/spillway/internal/base/errinfo"
 )
 
 // File appends letters to a JSON Lines file, and syncs it before it reports them stored.

@@ -11,8 +11,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/spillway-streams/spillway/handlers"
-	"github.com/spillway-streams/spillway/internal/errinfo"
-	"github.com/spillway-streams/spillway/internal/view"
+	"github.com/spillway-streams/spillway/internal/base/errinfo"
+	"github.com/spillway-streams/spillway/internal/base/zerocopy"
 	"github.com/spillway-streams/spillway/record"
 )
 
@@ -47,13 +47,13 @@ func textFields(l *handlers.Letter) [len(textKeys)]*string {
 // headers named spillway.*, with the failure time as its timestamp. Its Topic is left empty.
 // Written to l.RedriveTopic, the same record redrives the letter.
 func ToRecord(l handlers.Letter) record.Record {
-	original := view.Headers(l.Record.Headers).List()
+	original := zerocopy.Headers(l.Record.Headers).List()
 	// Room for the version, the numbers and the chain. The rare stack makes both grow.
 	fields, count, size := textFields(&l), len(original)+8, 56
 	for _, field := range fields {
 		count, size = count+min(len(*field), 1), size+len(*field)
 	}
-	list := make([]view.Header, 0, count)
+	list := make([]zerocopy.Header, 0, count)
 	for _, h := range original {
 		if rest, ok := strings.CutPrefix(h.Key, ownPrefix); ok {
 			h.Key = escapedPrefix + rest
@@ -63,7 +63,7 @@ func ToRecord(l handlers.Letter) record.Record {
 	// The values share one buffer, and each is clipped to its own part.
 	values := make([]byte, 0, size)
 	put := func(key string, extended []byte) {
-		list, values = append(list, view.Header{Key: key, Value: slices.Clip(extended)}), extended[len(extended):]
+		list, values = append(list, zerocopy.Header{Key: key, Value: slices.Clip(extended)}), extended[len(extended):]
 	}
 	add := func(key, text string) {
 		if !utf8.ValidString(text) {
@@ -86,23 +86,23 @@ func ToRecord(l handlers.Letter) record.Record {
 	addNumber(ownPrefix+"redrives", int64(l.Redrives))
 	if len(l.ErrorChain) > 0 {
 		chain, _ := json.Marshal(l.ErrorChain) // Strings always encode, and as valid UTF-8.
-		list = append(list, view.Header{Key: ownPrefix + "error.chain", Value: chain})
+		list = append(list, zerocopy.Header{Key: ownPrefix + "error.chain", Value: chain})
 	}
 	add(ownPrefix+"error.stack", l.Stack)
 	if l.Trimmed {
 		add(ownPrefix+"trimmed", "true")
 	}
-	return record.Record{Key: l.Record.Key, Value: l.Record.Value, Headers: record.Headers(view.Wrap(list)), Timestamp: l.FailedAt}
+	return record.Record{Key: l.Record.Key, Value: l.Record.Value, Headers: record.Headers(zerocopy.Wrap(list)), Timestamp: l.FailedAt}
 }
 
 // FromRecord reads a letter from a record of a dead-letter topic. The letter's Record is the
 // source record again. It shares its key and value with r. The error matches ErrNotLetter.
 func FromRecord(r record.Record) (handlers.Letter, error) {
-	var original []view.Header
+	var original []zerocopy.Header
 	own := ownHeaders{text: make(map[string]string, 24)}
-	for _, h := range view.Headers(r.Headers).List() {
+	for _, h := range zerocopy.Headers(r.Headers).List() {
 		if rest, escaped := strings.CutPrefix(h.Key, escapedPrefix); escaped {
-			original = append(original, view.Header{Key: ownPrefix + rest, Value: h.Value})
+			original = append(original, zerocopy.Header{Key: ownPrefix + rest, Value: h.Value})
 		} else if strings.HasPrefix(h.Key, ownPrefix) {
 			own.text[h.Key] = string(h.Value)
 		} else if _, past := own.text[ownPrefix+"version"]; !past || !strings.HasPrefix(h.Key, "__connect.errors.") {
@@ -120,7 +120,7 @@ func FromRecord(r record.Record) (handlers.Letter, error) {
 	l := handlers.Letter{
 		Record: record.Record{
 			Partition: int32(own.number("partition", 32)), Offset: own.number("offset", 64),
-			Key: r.Key, Value: r.Value, Headers: record.Headers(view.Wrap(original)),
+			Key: r.Key, Value: r.Value, Headers: record.Headers(zerocopy.Wrap(original)),
 			Timestamp: time.UnixMilli(own.number("timestamp", 64)),
 		},
 		FailedAt: time.UnixMilli(own.number("failed.at", 64)),

@@ -19,10 +19,10 @@ import (
 	"github.com/spillway-streams/spillway/internal/manager/config"
 	"github.com/spillway-streams/spillway/internal/manager/guard"
 	"github.com/spillway-streams/spillway/internal/manager/ingest"
+	"github.com/spillway-streams/spillway/internal/manager/pages"
 	"github.com/spillway-streams/spillway/internal/manager/store"
 	"github.com/spillway-streams/spillway/internal/manager/triage"
-	"github.com/spillway-streams/spillway/internal/manager/web"
-	"github.com/spillway-streams/spillway/internal/weblook"
+	"github.com/spillway-streams/spillway/internal/web"
 	"github.com/spillway-streams/spillway/metrics/export"
 )
 
@@ -210,7 +210,7 @@ func (m *Manager) handler() http.Handler {
 	guarded := http.NewServeMux()
 	guarded.Handle(api.Prefix+"/", guard.Require(api.New(m.service, m.ingester.Sources), api.Refuse))
 	guarded.Handle("GET /metrics", guard.Require(m.meters.Handler(), api.Refuse))
-	guarded.Handle("/", web.New(m.service, m.config.Auth, m.ingester.Sources))
+	guarded.Handle("/", pages.New(m.service, m.config.Auth, m.ingester.Sources))
 
 	// Probes come with no token and under any name, and learn nothing about letters. Neither depends
 	// on Kafka: its outage is when people most need the pages.
@@ -226,5 +226,5 @@ func (m *Manager) handler() http.Handler {
 		_, _ = fmt.Fprintln(w, "ok")
 	})
 	mux.Handle("/", m.config.Auth.Screen(guarded, api.Refuse))
-	return weblook.Secure(mux)
+	return web.Secure(mux)
 }

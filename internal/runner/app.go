@@ -14,7 +14,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/spillway-streams/spillway/handlers"
-	"github.com/spillway-streams/spillway/internal/telemetry"
+	"github.com/spillway-streams/spillway/internal/observe/instruments"
 )
 
 // The parts of the shutdown time-out by which each step must be over, in percent. The rest is for metrics.
@@ -76,15 +76,15 @@ func (a *App) Stream(name string) (*Stream, error) {
 
 // Instrument has meters read the app's figures from now on.
 func (a *App) Instrument(meters metric.MeterProvider) error {
-	sources := make([]telemetry.Source, len(a.streams))
+	sources := make([]instruments.Source, len(a.streams))
 	for i, s := range a.streams {
-		sources[i] = telemetry.Source{
+		sources[i] = instruments.Source{
 			App: a.options.AppID, Stream: s.Name(), Group: s.Plan.Core.Env.Group, Topic: s.Plan.Core.Env.Topic,
 			Tally: s.Plan.Core.Tally, States: stateNames, Now: s.Plan.Core.Now,
 			State: func() string { state, _, _ := s.Monitor.Status(); return string(state) },
 		}
 	}
-	samplers, err := telemetry.Register(meters, sources)
+	samplers, err := instruments.Register(meters, sources)
 	for i, sample := range samplers {
 		a.streams[i].Plan.Core.Sample = sample
 	}

@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/spillway-streams/spillway/handlers"
-	"github.com/spillway-streams/spillway/internal/core"
-	"github.com/spillway-streams/spillway/internal/port"
+	"github.com/spillway-streams/spillway/internal/engine"
+	"github.com/spillway-streams/spillway/internal/kafka"
 )
 
 // renewInterval is how often unchanged offsets are committed again. A broker expires those of the
@@ -51,7 +51,7 @@ func (x *session) commit(ctx context.Context, renew bool) (more bool, err error)
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	var checkpoint *core.Checkpoint
+	var checkpoint *engine.Checkpoint
 	x.with(func() {
 		if x.ending == nil || !x.ending.stale {
 			checkpoint, x.cancelCommit = x.core.Checkpoint(renew), cancel
@@ -74,8 +74,8 @@ func (x *session) commit(ctx context.Context, renew bool) (more bool, err error)
 
 // handover is the giving up of partitions.
 type handover struct {
-	partitions []port.Partition
-	// patience is as for core.Drain.
+	partitions []kafka.Partition
+	// patience is as for engine.Drain.
 	patience, drainBy, commitBy time.Time
 	// stale skips the drain and the commit.
 	stale bool

@@ -4,7 +4,7 @@ import (
 	"fmt"
 
 	"github.com/spillway-streams/spillway/handlers"
-	"github.com/spillway-streams/spillway/internal/core"
+	"github.com/spillway-streams/spillway/internal/engine"
 )
 
 // SetPaused pauses or resumes the stream. A pause outlasts restarts.
@@ -43,7 +43,7 @@ func (s *Stream) Skip(partition int32, offset int64) error {
 	}
 	return s.command(
 		func(x *session) error { return x.core.Skip(partition, offset) },
-		func(f *handlers.Failure) error { return core.SkipFailed(s.Plan.Core.Skips, f, partition, offset) })
+		func(f *handlers.Failure) error { return engine.SkipFailed(s.Plan.Core.Skips, f, partition, offset) })
 }
 
 // command calls live if a session is running. Otherwise, if one is ending or none has begun, it

@@ -7,20 +7,19 @@ import (
 	"time"
 
 	"github.com/spillway-streams/spillway/handlers"
-	"github.com/spillway-streams/spillway/internal/batch"
-	"github.com/spillway-streams/spillway/internal/core"
-	"github.com/spillway-streams/spillway/internal/partitioner"
-	"github.com/spillway-streams/spillway/internal/port"
+	"github.com/spillway-streams/spillway/internal/base/batch"
+	"github.com/spillway-streams/spillway/internal/engine"
+	"github.com/spillway-streams/spillway/internal/kafka"
 	"github.com/spillway-streams/spillway/record"
 )
 
 // lentProducer is the handlers.Producer that a stream lends to its dead-letter sink.
 type lentProducer struct {
-	client port.Client
+	client kafka.Client
 
 	mu sync.Mutex
 	// topics caches look-ups, until one is a minute old or a write fails.
-	topics  map[string]port.Topic
+	topics  map[string]kafka.Topic
 	expires time.Time
 }
 
@@ -29,13 +28,13 @@ func (p *lentProducer) Produce(ctx context.Context, records []record.Record) err
 	defer p.mu.Unlock()
 	p.expire()
 	each := make(handlers.BatchError, len(records))
-	lanes := map[port.Partition][]int{}
+	lanes := map[kafka.Partition][]int{}
 	for i, r := range records {
 		topic := p.topic(ctx, r.Topic)
 		if each[i] = topic.Err; topic.Err != nil {
 			continue
 		}
-		to := port.Partition{Topic: r.Topic, Number: partitioner.ForLetter(r.Key, r.Partition, topic.Partitions)}
+		to := kafka.Partition{Topic: r.Topic, Number: kafka.ForLetter(r.Key, r.Partition, topic.Partitions)}
 		lanes[to] = append(lanes[to], i)
 	}
 	var sending sync.WaitGroup
@@ -52,12 +51,12 @@ func (p *lentProducer) Produce(ctx context.Context, records []record.Record) err
 
 func (p *lentProducer) expire() {
 	if time.Now().After(p.expires) {
-		p.topics, p.expires = map[string]port.Topic{}, time.Now().Add(time.Minute)
+		p.topics, p.expires = map[string]kafka.Topic{}, time.Now().Add(time.Minute)
 	}
 }
 
 // lookUp is for the core, which lends a producer of its own under ExactlyOnce.
-func (p *lentProducer) lookUp(ctx context.Context, name string) port.Topic {
+func (p *lentProducer) lookUp(ctx context.Context, name string) kafka.Topic {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.expire()
@@ -68,7 +67,7 @@ func (p *lentProducer) lookUp(ctx context.Context, name string) port.Topic {
 	return topic
 }
 
-func (p *lentProducer) topic(ctx context.Context, name string) port.Topic {
+func (p *lentProducer) topic(ctx context.Context, name string) kafka.Topic {
 	if _, known := p.topics[name]; !known {
 		ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 		defer cancel()
@@ -79,12 +78,12 @@ func (p *lentProducer) topic(ctx context.Context, name string) port.Topic {
 
 // sendAll writes some of the records to one partition, in order, and notes their errors in each.
 // It halves a window that is refused until the record at fault is alone.
-func (p *lentProducer) sendAll(ctx context.Context, to port.Partition, records []record.Record, indexes []int, each []error) {
+func (p *lentProducer) sendAll(ctx context.Context, to kafka.Partition, records []record.Record, indexes []int, each []error) {
 	for limit := len(indexes); len(indexes) > 0; {
 		var window []*record.Record
 		for bytes := 0; len(window) < min(limit, len(indexes)); {
 			r := &records[indexes[len(window)]]
-			if bytes += r.Size() + 10*r.Headers.Len() + 24; bytes > core.MaxWindowBytes && len(window) > 0 {
+			if bytes += r.Size() + 10*r.Headers.Len() + 24; bytes > engine.MaxWindowBytes && len(window) > 0 {
 				break
 			}
 			window = append(window, r)
@@ -107,7 +106,7 @@ func (p *lentProducer) sendAll(ctx context.Context, to port.Partition, records [
 	}
 }
 
-func (p *lentProducer) send(ctx context.Context, to port.Partition, window []*record.Record) (int, error) {
+func (p *lentProducer) send(ctx context.Context, to kafka.Partition, window []*record.Record) (int, error) {
 	type result struct {
 		acknowledged int
 		err          error

@@ -8,9 +8,9 @@ import (
 	"time"
 
 	"github.com/spillway-streams/spillway/handlers"
-	"github.com/spillway-streams/spillway/internal/core"
-	"github.com/spillway-streams/spillway/internal/errinfo"
-	"github.com/spillway-streams/spillway/internal/port"
+	"github.com/spillway-streams/spillway/internal/base/errinfo"
+	"github.com/spillway-streams/spillway/internal/engine"
+	"github.com/spillway-streams/spillway/internal/kafka"
 )
 
 const (
@@ -49,7 +49,7 @@ func (x *session) loop() {
 }
 
 // step returns no state once the session is ending.
-func (x *session) step() (effects core.Effects, state State, cause *handlers.Failure, closed bool) {
+func (x *session) step() (effects engine.Effects, state State, cause *handlers.Failure, closed bool) {
 	x.stream.mu.Lock()
 	defer x.stream.mu.Unlock()
 	if x.panicked {
@@ -79,7 +79,7 @@ func (x *session) step() (effects core.Effects, state State, cause *handlers.Fai
 	return effects, state, cause, x.closed
 }
 
-func (x *session) carryOut(effects *core.Effects) {
+func (x *session) carryOut(effects *engine.Effects) {
 	if effects.Abort {
 		x.client.Abort()
 	}
@@ -152,7 +152,7 @@ func (x *session) pollOnce() {
 	x.mustRewind, x.stopPoll = false, cancel
 	x.stream.mu.Unlock()
 	if mustRewind {
-		x.client.Rewind(func() (offsets map[port.Partition]int64) {
+		x.client.Rewind(func() (offsets map[kafka.Partition]int64) {
 			x.with(func() { offsets = x.core.Rewinds() })
 			return offsets
 		})
@@ -161,7 +161,7 @@ func (x *session) pollOnce() {
 	if !mayFetch {
 		return // The signal is from before the last delivery.
 	}
-	err := x.client.Poll(ctx, func(batches []port.Batch) {
+	err := x.client.Poll(ctx, func(batches []kafka.Batch) {
 		x.with(func() {
 			x.mayFetch = false
 			for _, batch := range batches {
@@ -196,21 +196,21 @@ func (x *session) inspect() error {
 	ctx, cancel := context.WithTimeout(x.ctx, requestTimeout/2)
 	defer cancel()
 	known := x.layout.topics()
-	now := lookUp(ctx, x.client, port.Names(known)...)
-	if err := port.CheckIDs(known, now); err != nil {
+	now := lookUp(ctx, x.client, kafka.Names(known)...)
+	if err := kafka.CheckIDs(known, now); err != nil {
 		return err
 	}
 	for i := 1; i < len(known); i++ { // The group sees to the source's new partitions.
 		if now[i].Partitions > known[i].Partitions {
-			return errinfo.Plain(fmt.Errorf("%w: topic %s has new partitions", port.ErrRejoin, now[i].Name))
+			return errinfo.Plain(fmt.Errorf("%w: topic %s has new partitions", kafka.ErrRejoin, now[i].Name))
 		}
 	}
-	var positions map[port.Partition]port.Offset
+	var positions map[kafka.Partition]kafka.Offset
 	x.with(func() { positions = x.core.Positions() })
 	if err := x.subscription.CheckOffsets(ctx, x.client, positions); err != nil {
 		return err
 	}
-	spans, err := x.client.Spans(ctx, x.sources()...)
+	spans, err := x.client.OffsetRanges(ctx, x.sources()...)
 	complete := true
 	x.with(func() {
 		for _, partition := range x.core.Partitions() {

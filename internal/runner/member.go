@@ -9,25 +9,25 @@ import (
 	"time"
 
 	"github.com/spillway-streams/spillway/handlers"
-	"github.com/spillway-streams/spillway/internal/core"
-	"github.com/spillway-streams/spillway/internal/envelope"
-	"github.com/spillway-streams/spillway/internal/errinfo"
+	"github.com/spillway-streams/spillway/internal/base/errinfo"
+	"github.com/spillway-streams/spillway/internal/engine"
+	"github.com/spillway-streams/spillway/internal/engine/envelope"
 	"github.com/spillway-streams/spillway/internal/graph"
-	"github.com/spillway-streams/spillway/internal/port"
+	"github.com/spillway-streams/spillway/internal/kafka"
 	"github.com/spillway-streams/spillway/record"
 )
 
 // revokeTimeout is how long a rebalance waits for writes in progress. It waits for no retry.
 const revokeTimeout = 5 * time.Second
 
-// Joined implements port.Member.
+// Joined implements kafka.Member.
 func (x *session) Joined() {
 	x.stream.Plan.Core.Tally.Rebalances.Add(1)
 	x.with(func() { x.joined, x.troubles[joining] = true, nil })
 }
 
-// Revoked implements port.Member.
-func (x *session) Revoked(partitions []port.Partition) {
+// Revoked implements kafka.Member.
+func (x *session) Revoked(partitions []kafka.Partition) {
 	if len(partitions) == 0 {
 		return
 	}
@@ -52,8 +52,8 @@ func (x *session) Revoked(partitions []port.Partition) {
 	<-x.held.Done() // The session is ending, and commits these with the rest.
 }
 
-// Lost implements port.Member.
-func (x *session) Lost(partitions []port.Partition) {
+// Lost implements kafka.Member.
+func (x *session) Lost(partitions []kafka.Partition) {
 	x.with(func() {
 		x.core.Drop(partitions)
 		x.joined, x.troubles[committing] = false, nil
@@ -61,7 +61,7 @@ func (x *session) Lost(partitions []port.Partition) {
 	x.settleCommits()
 }
 
-// Failed implements port.Member.
+// Failed implements kafka.Member.
 func (x *session) Failed(err error) { x.trouble(joining, err) }
 
 // settleCommits cancels the commit in progress, if any, and waits for it to end.
@@ -78,13 +78,13 @@ func (x *session) settleCommits() {
 	}
 }
 
-// Starting implements port.Member.
-func (x *session) Starting(rebalance context.Context, committed map[port.Partition]int64) (map[port.Partition]int64, error) {
+// Starting implements kafka.Member.
+func (x *session) Starting(rebalance context.Context, committed map[kafka.Partition]int64) (map[kafka.Partition]int64, error) {
 	ctx, cancel := context.WithCancel(rebalance)
 	defer cancel()
 	defer context.AfterFunc(x.ctx, cancel)()
 
-	var assignments []core.Assignment
+	var assignments []engine.Assignment
 	waiting := func(f *handlers.Failure) { x.with(func() { x.troubles[restoring] = f }) }
 	err := x.stream.persist(ctx, waiting, func(int) (err error) {
 		assignments, err = x.locate(ctx, committed)
@@ -92,7 +92,7 @@ func (x *session) Starting(rebalance context.Context, committed map[port.Partiti
 	})
 	waiting(nil)
 	if err != nil {
-		if !errors.Is(err, port.ErrRejoin) {
+		if !errors.Is(err, kafka.ErrRejoin) {
 			err = handlers.Fatal(err)
 		}
 		if ctx.Err() == nil {
@@ -100,7 +100,7 @@ func (x *session) Starting(rebalance context.Context, committed map[port.Partiti
 		}
 		return nil, rebalance.Err()
 	}
-	starts := map[port.Partition]int64{}
+	starts := map[kafka.Partition]int64{}
 	x.with(func() {
 		for i := 0; x.ctx.Err() == nil && i < len(assignments); i++ {
 			x.core.Assign(assignments[i])
@@ -111,7 +111,7 @@ func (x *session) Starting(rebalance context.Context, committed map[port.Partiti
 }
 
 // locate finds where each partition starts, and what is parked on it.
-func (x *session) locate(ctx context.Context, committed map[port.Partition]int64) ([]core.Assignment, error) {
+func (x *session) locate(ctx context.Context, committed map[kafka.Partition]int64) ([]engine.Assignment, error) {
 	listing, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	if err := x.checkParkingTopic(listing); err != nil {
@@ -121,13 +121,13 @@ func (x *session) locate(ctx context.Context, committed map[port.Partition]int64
 	if err != nil {
 		return nil, err
 	}
-	spans, spanErr := x.client.Spans(listing, x.sources()...)
-	var assignments []core.Assignment
+	spans, spanErr := x.client.OffsetRanges(listing, x.sources()...)
+	var assignments []engine.Assignment
 	for partition, offset := range committed {
-		a := core.Assignment{Partition: partition, Position: offset, Committed: offset}
+		a := engine.Assignment{Partition: partition, Position: offset, Committed: offset}
 		span, known := spans[partition]
 		parks := partition.Topic == x.layout.source.Name && partition.Number < x.layout.parking.Partitions
-		metadata, err := core.DecodeOffsetMetadata(stored[partition].Metadata)
+		metadata, err := engine.DecodeOffsetMetadata(stored[partition].Metadata)
 		switch {
 		case err != nil:
 			err = errinfo.Plain(fmt.Errorf("%s[%d]: %w", partition.Topic, partition.Number, err))
@@ -161,14 +161,14 @@ func (x *session) locate(ctx context.Context, committed map[port.Partition]int64
 func (x *session) checkParkingTopic(ctx context.Context) error {
 	now := x.client.Topics(ctx, x.stream.parkingTopic())[0]
 	if now.Err == nil && now.Partitions > x.layout.parking.Partitions {
-		return errinfo.Plain(fmt.Errorf("%w: topic %s has new partitions", port.ErrRejoin, now.Name))
+		return errinfo.Plain(fmt.Errorf("%w: topic %s has new partitions", kafka.ErrRejoin, now.Name))
 	} else if handlers.ClassOf(now.Err) == handlers.ClassOutage {
 		return now.Err
 	}
 	return nil
 }
 
-func (x *session) position(partition port.Partition, committed int64, span port.Span) (int64, error) {
+func (x *session) position(partition kafka.Partition, committed int64, span kafka.OffsetRange) (int64, error) {
 	if committed < 0 {
 		return span.Start, nil
 	}
@@ -192,7 +192,7 @@ func (x *session) position(partition port.Partition, committed int64, span port.
 }
 
 func (x *session) readParked(ctx context.Context, number int32) ([]envelope.Envelope, error) {
-	from := port.Partition{Topic: x.layout.parking.Name, Number: number}
+	from := kafka.Partition{Topic: x.layout.parking.Name, Number: number}
 	live, unreadable := map[string]envelope.Envelope{}, map[string]error{}
 	err := x.client.ReadAll(ctx, from, func(r record.Record) {
 		key := string(r.Key)

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/spillway-streams/spillway/handlers"
-	"github.com/spillway-streams/spillway/internal/core"
+	"github.com/spillway-streams/spillway/internal/engine"
 )
 
 // State has the values of processor.State.
@@ -35,7 +35,7 @@ const (
 // Monitor keeps a stream's state, and tells the log and the observers about it.
 type Monitor struct {
 	options *Options
-	cfg     *core.Config
+	cfg     *engine.Config
 
 	// telling is held while observers run, so that one stream's calls never overlap.
 	telling          sync.Mutex
@@ -50,7 +50,7 @@ type Monitor struct {
 	reported int
 }
 
-func newMonitor(options *Options, cfg *core.Config) *Monitor {
+func newMonitor(options *Options, cfg *engine.Config) *Monitor {
 	return &Monitor{options: options, cfg: cfg, state: Starting, since: cfg.Now()}
 }
 

@@ -10,9 +10,9 @@ import (
 	"time"
 
 	"github.com/spillway-streams/spillway/handlers"
-	"github.com/spillway-streams/spillway/internal/errinfo"
+	"github.com/spillway-streams/spillway/internal/base/errinfo"
 	"github.com/spillway-streams/spillway/internal/graph"
-	"github.com/spillway-streams/spillway/internal/port"
+	"github.com/spillway-streams/spillway/internal/kafka"
 )
 
 const (
@@ -30,13 +30,13 @@ const (
 
 // layout is what the cluster says about the topics that a session reads.
 type layout struct {
-	source, redrive, parking port.Topic
+	source, redrive, parking kafka.Topic
 	parkingLimit             int
 }
 
 // topics returns those that are in use.
-func (l *layout) topics() []port.Topic {
-	return slices.DeleteFunc([]port.Topic{l.source, l.redrive, l.parking}, func(t port.Topic) bool { return t.Name == "" })
+func (l *layout) topics() []kafka.Topic {
+	return slices.DeleteFunc([]kafka.Topic{l.source, l.redrive, l.parking}, func(t kafka.Topic) bool { return t.Name == "" })
 }
 
 // persist calls try until it succeeds, fails with an error that is no outage, or ctx ends.
@@ -63,7 +63,7 @@ func (s *Stream) persist(ctx context.Context, waiting func(*handlers.Failure), t
 }
 
 // survey checks the topics that the stream needs, and creates those of its own that are missing.
-func (s *Stream) survey(ctx context.Context, admin port.Admin) (l layout, err error) {
+func (s *Stream) survey(ctx context.Context, admin kafka.Admin) (l layout, err error) {
 	cfg := &s.Plan.Core
 	if l.source, err = s.findUserTopics(ctx, admin); err != nil {
 		return l, err
@@ -119,7 +119,7 @@ func (s *Stream) parkingTopic() string {
 }
 
 // findUserTopics returns the source, or an error that names every topic that the user must create.
-func (s *Stream) findUserTopics(ctx context.Context, admin port.Admin) (port.Topic, error) {
+func (s *Stream) findUserTopics(ctx context.Context, admin kafka.Admin) (kafka.Topic, error) {
 	wanted := []string{s.Plan.Core.Graph.Topic()}
 	for _, node := range s.Plan.Core.Graph.Nodes(graph.To) {
 		if !slices.Contains(wanted, node.Topic) {
@@ -132,7 +132,7 @@ func (s *Stream) findUserTopics(ctx context.Context, admin port.Admin) (port.Top
 		switch {
 		case topic.Err == nil:
 		case !errors.Is(topic.Err, handlers.ErrUnknownTopic):
-			return port.Topic{}, topic.Err
+			return kafka.Topic{}, topic.Err
 		case i == 0:
 			missing = append(missing, fmt.Errorf("source %w; create it, or correct its name", topic.Err))
 		default:
@@ -143,11 +143,11 @@ func (s *Stream) findUserTopics(ctx context.Context, admin port.Admin) (port.Top
 }
 
 // lookUp gives topics that were just created a moment to reach every broker's metadata.
-func lookUp(ctx context.Context, admin port.Admin, names ...string) []port.Topic {
+func lookUp(ctx context.Context, admin kafka.Admin, names ...string) []kafka.Topic {
 	const tries, interval = 6, 200 * time.Millisecond
 	for try := 1; ; try++ {
 		topics := admin.Topics(ctx, names...)
-		if try == tries || !slices.ContainsFunc(topics, func(t port.Topic) bool { return errors.Is(t.Err, handlers.ErrUnknownTopic) }) {
+		if try == tries || !slices.ContainsFunc(topics, func(t kafka.Topic) bool { return errors.Is(t.Err, handlers.ErrUnknownTopic) }) {
 			return topics
 		}
 		select {
@@ -158,7 +158,7 @@ func lookUp(ctx context.Context, admin port.Admin, names ...string) []port.Topic
 }
 
 // settings returns none if the stream may not read them.
-func settings(ctx context.Context, admin port.Admin, topic string) (map[string]string, error) {
+func settings(ctx context.Context, admin kafka.Admin, topic string) (map[string]string, error) {
 	found, err := admin.Settings(ctx, topic)
 	if handlers.ClassOf(err) == handlers.ClassOutage {
 		return nil, err
@@ -166,7 +166,7 @@ func settings(ctx context.Context, admin port.Admin, topic string) (map[string]s
 	return found, nil
 }
 
-func sizeLimit(ctx context.Context, admin port.Admin, topic string) (int, error) {
+func sizeLimit(ctx context.Context, admin kafka.Admin, topic string) (int, error) {
 	found, err := settings(ctx, admin, topic)
 	if limit, parseErr := strconv.Atoi(found[sizeSetting]); parseErr == nil {
 		return limit, nil
@@ -175,7 +175,7 @@ func sizeLimit(ctx context.Context, admin port.Admin, topic string) (int, error)
 }
 
 // ensure creates one of Spillway's own topics, or warns if the one that exists could lose records.
-func (s *Stream) ensure(ctx context.Context, admin port.Admin, spec handlers.TopicSpec, partitions int32, sourceLimit int) (port.Topic, error) {
+func (s *Stream) ensure(ctx context.Context, admin kafka.Admin, spec handlers.TopicSpec, partitions int32, sourceLimit int) (kafka.Topic, error) {
 	topic := admin.Topics(ctx, spec.Name)[0]
 	if topic.Err == nil {
 		return topic, s.warnIfRisky(ctx, admin, spec, sourceLimit)
@@ -199,7 +199,7 @@ func (s *Stream) ensure(ctx context.Context, admin port.Admin, spec handlers.Top
 	return topic, handlers.Outage(topic.Err)
 }
 
-func (s *Stream) warnIfRisky(ctx context.Context, admin port.Admin, spec handlers.TopicSpec, sourceLimit int) error {
+func (s *Stream) warnIfRisky(ctx context.Context, admin kafka.Admin, spec handlers.TopicSpec, sourceLimit int) error {
 	actual, err := settings(ctx, admin, spec.Name)
 	warn := func(setting, wanted, risk string) {
 		s.Plan.Core.Env.Logger.Warn("a topic has a risky setting", "topic", spec.Name, "setting", setting, "value", actual[setting], "wanted", wanted, "risk", risk)

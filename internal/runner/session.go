@@ -11,9 +11,9 @@ import (
 	"time"
 
 	"github.com/spillway-streams/spillway/handlers"
-	"github.com/spillway-streams/spillway/internal/core"
-	"github.com/spillway-streams/spillway/internal/errinfo"
-	"github.com/spillway-streams/spillway/internal/port"
+	"github.com/spillway-streams/spillway/internal/base/errinfo"
+	"github.com/spillway-streams/spillway/internal/engine"
+	"github.com/spillway-streams/spillway/internal/kafka"
 )
 
 // ending is why a session ends. The zero value is a stop or a restart that was asked for.
@@ -32,11 +32,11 @@ type ending struct {
 // under that lock and pokes the loop, which alone calls Step and the observers of its events.
 type session struct {
 	stream *Stream
-	client port.Client
+	client kafka.Client
 	// transactor is the client, under ExactlyOnce.
-	transactor   port.Transactor
+	transactor   kafka.Transactor
 	layout       layout
-	subscription port.Subscription
+	subscription kafka.Subscription
 
 	// ctx ends when the session begins to end, and held once its partitions are given up.
 	ctx, held       context.Context
@@ -47,7 +47,7 @@ type session struct {
 	// handing is held by whoever is giving up partitions, and committing from a checkpoint to its result.
 	handing, committing chan struct{}
 
-	core   *core.Core
+	core   *engine.Core
 	ending *ending
 	closed bool
 	// panicked is set once the core has panicked. It is not stepped again.
@@ -129,7 +129,7 @@ func (x *session) open(ctx context.Context) error {
 	for _, topic := range x.layout.topics() {
 		cfg.TopicIDs[topic.Name] = topic.ID
 	}
-	x.core = core.New(ctx, cfg)
+	x.core = engine.New(ctx, cfg)
 	err = s.persist(ctx, waiting, func(int) error {
 		if err := await(ctx, func() error { return x.core.Open(ctx) }); err != nil {
 			return errinfo.Plain(err)
@@ -139,8 +139,8 @@ func (x *session) open(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	x.subscription = port.Subscription{
-		Group: cfg.Env.Group, Topics: slices.DeleteFunc([]port.Topic{x.layout.source, x.layout.redrive}, func(t port.Topic) bool { return t.Name == "" }),
+	x.subscription = kafka.Subscription{
+		Group: cfg.Env.Group, Topics: slices.DeleteFunc([]kafka.Topic{x.layout.source, x.layout.redrive}, func(t kafka.Topic) bool { return t.Name == "" }),
 		Parking: x.layout.parking.Name, ParkingLimit: x.layout.parkingLimit, Run: run,
 	}
 	return x.client.Join(x.subscription, x)
@@ -288,18 +288,18 @@ func (x *session) trouble(during activity, err error) {
 	case f.Class == handlers.ClassFatal || f.Class == handlers.ClassBadRecord:
 		f.Class, f.Retriable, decision = handlers.ClassFatal, false, handlers.Fail()
 		change = func() { x.end(ending{failure: f}) }
-	case errors.Is(err, port.ErrStale) || errors.Is(err, port.ErrRejoin):
+	case errors.Is(err, kafka.ErrStale) || errors.Is(err, kafka.ErrRejoin):
 		f.Class = handlers.ClassFenced
 		change = func() {
 			x.end(ending{rejoin: f})
-			x.ending.stale = x.ending.stale || errors.Is(err, port.ErrStale)
-			if errors.Is(err, port.ErrRecreated) {
+			x.ending.stale = x.ending.stale || errors.Is(err, kafka.ErrStale)
+			if errors.Is(err, kafka.ErrRecreated) {
 				clear(x.stream.Plan.Core.Skips)
 			}
 		}
-	case errors.Is(err, port.ErrRebalancing):
+	case errors.Is(err, kafka.ErrRebalancing):
 		f.Class, change = handlers.ClassFenced, func() {}
-	case errors.Is(err, port.ErrTruncated):
+	case errors.Is(err, kafka.ErrTruncated):
 		decision, change = handlers.Continue(), func() {}
 	default:
 		f.Class, change = handlers.ClassOutage, func() { x.troubles[during] = f }

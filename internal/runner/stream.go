@@ -10,9 +10,9 @@ import (
 	"time"
 
 	"github.com/spillway-streams/spillway/handlers"
-	"github.com/spillway-streams/spillway/internal/core"
-	"github.com/spillway-streams/spillway/internal/errinfo"
-	"github.com/spillway-streams/spillway/internal/port"
+	"github.com/spillway-streams/spillway/internal/base/errinfo"
+	"github.com/spillway-streams/spillway/internal/engine"
+	"github.com/spillway-streams/spillway/internal/kafka"
 )
 
 // Reset is what to do about a committed offset that is out of range.
@@ -28,8 +28,8 @@ const (
 // Plan is one stream's settings, with every default filled in.
 type Plan struct {
 	// Core lacks what only the cluster can say, and Env.Producer.
-	Core          core.Config
-	Dial          func() (port.Client, error)
+	Core          engine.Config
+	Dial          func() (kafka.Client, error)
 	Topics        []handlers.TopicSpec
 	StartAtEnd    bool
 	Reset         Reset

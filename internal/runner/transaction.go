@@ -7,21 +7,21 @@ import (
 	"time"
 
 	"github.com/spillway-streams/spillway/handlers"
-	"github.com/spillway-streams/spillway/internal/core"
-	"github.com/spillway-streams/spillway/internal/errinfo"
-	"github.com/spillway-streams/spillway/internal/port"
+	"github.com/spillway-streams/spillway/internal/base/errinfo"
+	"github.com/spillway-streams/spillway/internal/engine"
+	"github.com/spillway-streams/spillway/internal/kafka"
 )
 
 // Under ExactlyOnce the core says when to commit and when to roll back, one at a time.
 
-var errOvertaken = handlers.Outage(errinfo.Plain(fmt.Errorf("committing offsets: %w", port.ErrRebalancing)))
+var errOvertaken = handlers.Outage(errinfo.Plain(fmt.Errorf("committing offsets: %w", kafka.ErrRebalancing)))
 
 // transact completes the core's settings, and returns Subscription.Run.
-func (x *session) transact(cfg *core.Config, lent *lentProducer) string {
+func (x *session) transact(cfg *engine.Config, lent *lentProducer) string {
 	if !cfg.ExactlyOnce {
 		return ""
 	}
-	x.transactor = x.client.(port.Transactor) // New has refused any other client.
+	x.transactor = x.client.(kafka.Transactor) // New has refused any other client.
 	cfg.TransactionTimeout, cfg.LookUp = x.transactor.TransactionTimeout(), lent.lookUp
 	cfg.CommitInterval = min(cfg.CommitInterval, cfg.TransactionTimeout/3)
 	return x.stream.runID
@@ -37,7 +37,7 @@ func (x *session) rollBack() {
 	x.with(func() { x.core.RolledBack(err) })
 }
 
-func (x *session) commitTransaction(checkpoint *core.Checkpoint) {
+func (x *session) commitTransaction(checkpoint *engine.Checkpoint) {
 	figures := x.stream.Plan.Core.Tally
 	x.committing <- struct{}{} // Any other holder gives it up at once.
 	defer func() { <-x.committing }()
@@ -58,7 +58,7 @@ func (x *session) commitTransaction(checkpoint *core.Checkpoint) {
 	if err == nil {
 		err = x.client.Commit(ctx, checkpoint.Commit)
 	}
-	if err != nil && errors.Is(ctx.Err(), context.Canceled) && !errors.Is(err, port.ErrStale) {
+	if err != nil && errors.Is(ctx.Err(), context.Canceled) && !errors.Is(err, kafka.ErrStale) {
 		err = errOvertaken
 	}
 	if x.held.Err() == nil {

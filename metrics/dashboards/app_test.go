@@ -13,7 +13,7 @@ import (
 
 	"github.com/spillway-streams/spillway/handlers"
 	"github.com/spillway-streams/spillway/handlers/deadletter"
-	"github.com/spillway-streams/spillway/internal/kafkatest"
+	"github.com/spillway-streams/spillway/internal/kafka/kafkatest"
 	"github.com/spillway-streams/spillway/metrics"
 	"github.com/spillway-streams/spillway/metrics/export"
 	"github.com/spillway-streams/spillway/processor"

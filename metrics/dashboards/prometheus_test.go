@@ -16,7 +16,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/spillway-streams/spillway/internal/kafkatest"
+	"github.com/spillway-streams/spillway/internal/kafka/kafkatest"
 	"github.com/spillway-streams/spillway/metrics/dashboards"
 	"github.com/spillway-streams/spillway/processor"
 )

@@ -3,7 +3,7 @@ package processortest
 import (
 	"errors"
 
-	"github.com/spillway-streams/spillway/internal/core"
+	"github.com/spillway-streams/spillway/internal/engine"
 )
 
 // Pause does what App.Pause does.
@@ -52,7 +52,7 @@ func (d *Driver) Skip(stream string, partition int32, offset int64) error {
 	case s.core != nil:
 		err = s.core.Skip(partition, offset)
 	default:
-		if err = core.SkipFailed(s.Plan.Core.Skips, s.failure, partition, offset); err == nil {
+		if err = engine.SkipFailed(s.Plan.Core.Skips, s.failure, partition, offset); err == nil {
 			s.start()
 		}
 	}

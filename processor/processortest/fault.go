@@ -6,10 +6,10 @@ import (
 	"slices"
 
 	"github.com/spillway-streams/spillway/handlers"
-	"github.com/spillway-streams/spillway/internal/batch"
-	"github.com/spillway-streams/spillway/internal/core"
+	"github.com/spillway-streams/spillway/internal/base/batch"
+	"github.com/spillway-streams/spillway/internal/engine"
 	"github.com/spillway-streams/spillway/internal/graph"
-	"github.com/spillway-streams/spillway/internal/partitioner"
+	"github.com/spillway-streams/spillway/internal/kafka"
 	"github.com/spillway-streams/spillway/record"
 )
 
@@ -114,7 +114,7 @@ func (d *Driver) withFaults(stream *graph.Stream) *graph.Stream {
 }
 
 // send plays the broker, which refuses a window as a whole.
-func (s *stream) send(w *core.Window) (int, error) {
+func (s *stream) send(w *engine.Window) (int, error) {
 	d := s.d
 	if err := d.lookUp(w.To.Topic).Err; err != nil {
 		return 0, handlers.Outage(err)
@@ -151,7 +151,7 @@ func (p producer) Produce(_ context.Context, records []record.Record) error {
 		if each[i] = topic.Err; topic.Err != nil {
 			continue
 		}
-		r.Partition = partitioner.ForLetter(r.Key, r.Partition, topic.Partitions)
+		r.Partition = kafka.ForLetter(r.Key, r.Partition, topic.Partitions)
 		p.d.append(r)
 	}
 	return batch.Join(each)

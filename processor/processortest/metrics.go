@@ -6,7 +6,7 @@ import (
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/sdk/metric/metricdata"
 
-	"github.com/spillway-streams/spillway/internal/readout"
+	"github.com/spillway-streams/spillway/internal/observe/metrictest"
 )
 
 // Metric returns the sum of an instrument's series that have all of the attributes. Package metrics
@@ -17,5 +17,5 @@ func (d *Driver) Metric(name string, having ...attribute.KeyValue) int64 {
 	if err := d.reader.Collect(context.Background(), &collected); err != nil {
 		d.t.Fatal(err)
 	}
-	return readout.Of(&collected).Sum(name, having...)
+	return metrictest.Of(&collected).Sum(name, having...)
 }

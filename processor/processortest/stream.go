@@ -7,10 +7,10 @@ import (
 	"time"
 
 	"github.com/spillway-streams/spillway/handlers"
-	"github.com/spillway-streams/spillway/internal/core"
-	"github.com/spillway-streams/spillway/internal/envelope"
-	"github.com/spillway-streams/spillway/internal/errinfo"
-	"github.com/spillway-streams/spillway/internal/port"
+	"github.com/spillway-streams/spillway/internal/base/errinfo"
+	"github.com/spillway-streams/spillway/internal/engine"
+	"github.com/spillway-streams/spillway/internal/engine/envelope"
+	"github.com/spillway-streams/spillway/internal/kafka"
 	"github.com/spillway-streams/spillway/internal/runner"
 	"github.com/spillway-streams/spillway/record"
 )
@@ -22,14 +22,14 @@ type stream struct {
 	inputs []string
 
 	// committed and parked are what a broker would keep.
-	committed map[port.Partition]int64
+	committed map[kafka.Partition]int64
 	parked    map[int32]map[string][]byte
 
 	// core is nil while the stream is not running. It is then to start at wake, if that is set.
-	core        *core.Core
+	core        *engine.Core
 	wake        time.Time
-	positions   map[port.Partition]int64
-	fetchPaused map[port.Partition]bool
+	positions   map[kafka.Partition]int64
+	fetchPaused map[kafka.Partition]bool
 	paused      bool
 	failure     *handlers.Failure
 	failures    int
@@ -42,7 +42,7 @@ type stream struct {
 
 func newStream(d *Driver, inner *runner.Stream) *stream {
 	cfg := &inner.Plan.Core
-	s := &stream{Stream: inner, d: d, inputs: []string{cfg.Env.Topic}, committed: map[port.Partition]int64{}, parked: map[int32]map[string][]byte{}}
+	s := &stream{Stream: inner, d: d, inputs: []string{cfg.Env.Topic}, committed: map[kafka.Partition]int64{}, parked: map[int32]map[string][]byte{}}
 	if cfg.Policy.Redrive != nil {
 		s.inputs = append(s.inputs, cfg.Policy.Redrive.Topic)
 	}
@@ -52,7 +52,7 @@ func newStream(d *Driver, inner *runner.Stream) *stream {
 	cfg.Now, cfg.Graph, cfg.Env.Producer = d.Now, d.withFaults(cfg.Graph), producer{d}
 	cfg.ParkingPartitions, cfg.ParkingLimit = math.MaxInt32, math.MaxInt32
 	cfg.CommitInterval, cfg.TransactionTimeout, s.letterTopics = 0, time.Hour, map[string]bool{}
-	cfg.LookUp = func(_ context.Context, topic string) port.Topic {
+	cfg.LookUp = func(_ context.Context, topic string) kafka.Topic {
 		s.letterTopics[topic] = true
 		return d.lookUp(topic)
 	}
@@ -63,11 +63,11 @@ func newStream(d *Driver, inner *runner.Stream) *stream {
 	return s
 }
 
-func (s *stream) source(partition int32) port.Partition {
-	return port.Partition{Topic: s.inputs[0], Number: partition}
+func (s *stream) source(partition int32) kafka.Partition {
+	return kafka.Partition{Topic: s.inputs[0], Number: partition}
 }
 
-func (s *stream) committedAt(partition port.Partition) int64 {
+func (s *stream) committedAt(partition kafka.Partition) int64 {
 	if offset, found := s.committed[partition]; found {
 		return offset
 	}
@@ -76,8 +76,8 @@ func (s *stream) committedAt(partition port.Partition) int64 {
 
 func (s *stream) start() {
 	s.Monitor.Set(runner.Starting, nil)
-	s.core, s.failure, s.wake = core.New(context.Background(), s.Plan.Core), nil, time.Time{}
-	s.positions, s.fetchPaused = map[port.Partition]int64{}, map[port.Partition]bool{}
+	s.core, s.failure, s.wake = engine.New(context.Background(), s.Plan.Core), nil, time.Time{}
+	s.positions, s.fetchPaused = map[kafka.Partition]int64{}, map[kafka.Partition]bool{}
 	if s.paused {
 		s.core.Pause()
 	}
@@ -170,7 +170,7 @@ func (s *stream) fetch(room bool) (busy bool) {
 	const maxRecords = 256
 	for _, topic := range s.inputs {
 		for number, log := range s.d.topic(topic).logs {
-			partition := port.Partition{Topic: topic, Number: int32(number)}
+			partition := kafka.Partition{Topic: topic, Number: int32(number)}
 			if _, assigned := s.positions[partition]; !assigned {
 				s.assign(partition)
 				busy = true
@@ -182,7 +182,7 @@ func (s *stream) fetch(room bool) (busy bool) {
 				for _, r := range log[from:next] {
 					fetched = append(fetched, r.Clone())
 				}
-				s.core.Receive(port.Batch{Partition: partition, Records: fetched, Next: next, End: int64(len(log))})
+				s.core.Receive(kafka.Batch{Partition: partition, Records: fetched, Next: next, End: int64(len(log))})
 				s.positions[partition], busy = next, true
 			}
 		}
@@ -190,9 +190,9 @@ func (s *stream) fetch(room bool) (busy bool) {
 	return busy
 }
 
-func (s *stream) assign(partition port.Partition) {
+func (s *stream) assign(partition kafka.Partition) {
 	committed := s.committedAt(partition)
-	a := core.Assignment{Partition: partition, Position: max(committed, 0), Committed: committed}
+	a := engine.Assignment{Partition: partition, Position: max(committed, 0), Committed: committed}
 	if partition == s.source(partition.Number) {
 		for _, value := range s.parked[partition.Number] {
 			stored, err := envelope.Decode(value)
@@ -214,7 +214,7 @@ func (s *stream) commit() bool {
 	return checkpoint != nil
 }
 
-func (s *stream) store(checkpoint *core.Checkpoint) {
+func (s *stream) store(checkpoint *engine.Checkpoint) {
 	for _, r := range s.uncommitted {
 		s.d.append(r)
 	}

@@ -20,7 +20,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/spillway-streams/spillway/handlers"
-	"github.com/spillway-streams/spillway/internal/readout"
+	"github.com/spillway-streams/spillway/internal/observe/metrictest"
 	"github.com/spillway-streams/spillway/metrics"
 	"github.com/spillway-streams/spillway/processor"
 	"github.com/spillway-streams/spillway/processor/processortest"
@@ -28,15 +28,15 @@ import (
 )
 
 // metered gives the app a provider of its own, and returns the function that reads it.
-func metered(t *testing.T, config *processor.Config) func() readout.Points {
+func metered(t *testing.T, config *processor.Config) func() metrictest.Points {
 	reader := sdkmetric.NewManualReader()
 	config.Metrics.Provider = sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader), sdkmetric.WithCardinalityLimit(0))
-	return func() readout.Points {
+	return func() metrictest.Points {
 		var collected metricdata.ResourceMetrics
 		if err := reader.Collect(t.Context(), &collected); err != nil {
 			t.Fatal(err)
 		}
-		return readout.Of(&collected)
+		return metrictest.Of(&collected)
 	}
 }
 

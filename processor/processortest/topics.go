@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/spillway-streams/spillway/handlers"
-	"github.com/spillway-streams/spillway/internal/errinfo"
-	"github.com/spillway-streams/spillway/internal/port"
+	"github.com/spillway-streams/spillway/internal/base/errinfo"
+	"github.com/spillway-streams/spillway/internal/kafka"
 	"github.com/spillway-streams/spillway/record"
 )
 
@@ -73,9 +73,9 @@ func (d *Driver) isRead(topic string) bool {
 	return slices.ContainsFunc(d.streams, func(s *stream) bool { return slices.Contains(s.inputs, topic) })
 }
 
-func (d *Driver) lookUp(name string) port.Topic {
+func (d *Driver) lookUp(name string) kafka.Topic {
 	if d.topic(name).deleted {
-		return port.Topic{Name: name, Err: errinfo.Plain(fmt.Errorf("%w: %s", handlers.ErrUnknownTopic, name))}
+		return kafka.Topic{Name: name, Err: errinfo.Plain(fmt.Errorf("%w: %s", handlers.ErrUnknownTopic, name))}
 	}
-	return port.Topic{Name: name, Partitions: int32(len(d.topic(name).logs))}
+	return kafka.Topic{Name: name, Partitions: int32(len(d.topic(name).logs))}
 }

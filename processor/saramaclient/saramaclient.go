@@ -7,8 +7,8 @@ package saramaclient
 import (
 	"github.com/IBM/sarama"
 
-	"github.com/spillway-streams/spillway/internal/driver"
-	"github.com/spillway-streams/spillway/internal/saramaport"
+	"github.com/spillway-streams/spillway/internal/kafka"
+	saramaport "github.com/spillway-streams/spillway/internal/kafka/sarama"
 	"github.com/spillway-streams/spillway/processor"
 )
 
@@ -21,5 +21,5 @@ import (
 // that sarama's hash partitioner gives them, set Config.Partitioner to processor.FNV1a, and to start
 // a new group at the newest offset, set Config.StartAt to processor.Latest.
 func New(config *sarama.Config) *processor.Client {
-	return (*processor.Client)(driver.Wrap(saramaport.NewDialer(config)))
+	return (*processor.Client)(kafka.Wrap(saramaport.NewDialer(config)))
 }

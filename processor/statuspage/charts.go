@@ -5,17 +5,17 @@ import (
 	"slices"
 	"time"
 
-	"github.com/spillway-streams/spillway/internal/weblook"
+	"github.com/spillway-streams/spillway/internal/web"
 )
 
 type chart struct {
 	Title, Note string
 	// Data has no series if everything was zero.
-	Data weblook.Chart
+	Data web.Chart
 }
 
 // standing are the layers whose place and colour never change.
-var standing = map[measure][]weblook.Series{
+var standing = map[measure][]web.Series{
 	outcomes: {{Label: "processed", Colour: 3}, {Label: "filtered", Colour: 0}, {Label: "skipped", Colour: 2}, {Label: "dead_lettered", Colour: 5}},
 	failuresByStage: {
 		{Label: "deserialize", Colour: 4}, {Label: "process", Colour: 2}, {Label: "serialize", Colour: 6},
@@ -40,13 +40,13 @@ func drawCharts(streams []*stream, which int, now time.Time) []chart {
 		parked:          {Title: "Parked records", Note: highest},
 	}
 	for i := range charts {
-		charts[i].Data = weblook.Chart{Start: p.firstBar(now) * p.step, Step: p.step, Series: seriesOf(measure(i), layers)}
+		charts[i].Data = web.Chart{Start: p.firstBar(now) * p.step, Step: p.step, Series: seriesOf(measure(i), layers)}
 	}
 	return charts
 }
 
-func seriesOf(m measure, layers map[layer][]int64) []weblook.Series {
-	var all []weblook.Series
+func seriesOf(m measure, layers map[layer][]int64) []web.Series {
+	var all []web.Series
 	if known, found := standing[m]; found {
 		for _, series := range known {
 			if series.Values = layers[layer{m, series.Label}]; series.Values != nil {
@@ -57,7 +57,7 @@ func seriesOf(m measure, layers map[layer][]int64) []weblook.Series {
 	}
 	for l, values := range layers {
 		if l.measure == m {
-			all = append(all, weblook.Series{Label: l.label, Values: values})
+			all = append(all, web.Series{Label: l.label, Values: values})
 		}
 	}
 	return colourLargest(all)
@@ -65,10 +65,10 @@ func seriesOf(m measure, layers map[layer][]int64) []weblook.Series {
 
 // colourLargest gives the largest series a colour each, and folds the rest into one. Colours go by
 // name and not by size, so that they stay put from one refresh to the next.
-func colourLargest(all []weblook.Series) []weblook.Series {
-	byLabel := func(a, b weblook.Series) int { return cmp.Compare(a.Label, b.Label) }
-	slices.SortFunc(all, func(a, b weblook.Series) int { return cmp.Or(cmp.Compare(sum(b.Values), sum(a.Values)), byLabel(a, b)) })
-	count := min(len(all), weblook.Colours)
+func colourLargest(all []web.Series) []web.Series {
+	byLabel := func(a, b web.Series) int { return cmp.Compare(a.Label, b.Label) }
+	slices.SortFunc(all, func(a, b web.Series) int { return cmp.Or(cmp.Compare(sum(b.Values), sum(a.Values)), byLabel(a, b)) })
+	count := min(len(all), web.Colours)
 	largest := slices.SortedFunc(slices.Values(all[:count]), byLabel)
 	for i := range largest {
 		largest[i].Colour = i + 1
@@ -76,7 +76,7 @@ func colourLargest(all []weblook.Series) []weblook.Series {
 	if count == len(all) {
 		return largest
 	}
-	rest := weblook.Series{Label: "the rest", Values: make([]int64, bars)}
+	rest := web.Series{Label: "the rest", Values: make([]int64, bars)}
 	for _, series := range all[count:] {
 		for i, value := range series.Values {
 			rest.Values[i] += value

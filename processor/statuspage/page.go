@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/spillway-streams/spillway/internal/runner"
-	"github.com/spillway-streams/spillway/internal/weblook"
+	"github.com/spillway-streams/spillway/internal/web"
 )
 
 // The most rows that a table shows. The JSON has them all.
@@ -68,7 +68,7 @@ type recentView struct {
 
 func (h *handler) page() (http.Handler, error) {
 	page, err := template.New("page.html").Funcs(template.FuncMap{
-		"head":   func() template.HTML { return weblook.Head("look/") },
+		"head":   func() template.HTML { return web.Head("look/") },
 		"words":  func(name any) string { return strings.ReplaceAll(fmt.Sprint(name), "_", " ") },
 		"stamp":  func(t time.Time) string { return t.Format(time.DateTime) + " UTC" },
 		"age":    func(t time.Time) string { return span(time.Since(t).Seconds()) },

@@ -7,8 +7,8 @@ import (
 
 	"github.com/spillway-streams/spillway/handlers"
 	"github.com/spillway-streams/spillway/internal/graph"
+	"github.com/spillway-streams/spillway/internal/observe/counters"
 	"github.com/spillway-streams/spillway/internal/runner"
-	"github.com/spillway-streams/spillway/internal/tally"
 )
 
 // formatVersion changes when a field of the JSON goes, or changes its meaning.
@@ -163,13 +163,13 @@ func (s *stream) figures() *figures {
 		ToleranceExceeded: t.ToleranceExceeded.Load(),
 		Outcomes:          map[string]int64{}, Failures: countFailures(t), Partitions: []partition{}, Nodes: s.nodes(),
 	}
-	for outcome := range tally.Outcome(tally.Outcomes) {
+	for outcome := range counters.Outcome(counters.Outcomes) {
 		f.Outcomes[outcome.String()] = 0
 	}
 	for _, counts := range t.Counts() {
 		f.Consumed, f.Pending, f.Returned = f.Consumed+counts.Consumed, f.Pending+counts.Pending(), f.Returned+counts.Returned
 		for outcome, count := range counts.Ended {
-			f.Outcomes[tally.Outcome(outcome).String()] += count
+			f.Outcomes[counters.Outcome(outcome).String()] += count
 		}
 	}
 	for _, p := range t.Progress() {
@@ -186,7 +186,7 @@ func (s *stream) figures() *figures {
 }
 
 // countFailures adds up the partitions, and puts the commonest kind first.
-func countFailures(t *tally.Stream) []failureCount {
+func countFailures(t *counters.Stream) []failureCount {
 	sums := map[failureKind]int64{}
 	for f, count := range t.Failures() {
 		sums[failureKind{f.Stage, f.Type, f.ErrorType, f.Destination, f.Decision}] += count

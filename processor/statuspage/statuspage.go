@@ -16,7 +16,7 @@ import (
 	"time"
 
 	"github.com/spillway-streams/spillway/internal/runner"
-	"github.com/spillway-streams/spillway/internal/weblook"
+	"github.com/spillway-streams/spillway/internal/web"
 	"github.com/spillway-streams/spillway/processor"
 )
 
@@ -75,14 +75,14 @@ func New(ctx context.Context, app *processor.App, config Config) (http.Handler, 
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { answer(w, http.StatusOK, "ok") })
 	mux.Handle("GET /readyz", h.choosing(serveReadiness))
 	mux.Handle("GET /status", h.choosing(serveStatus))
-	mux.Handle("GET /look/", http.StripPrefix("/look", weblook.Assets()))
-	mux.Handle("GET /static/", http.StripPrefix("/static", weblook.Files(files, "static")))
+	mux.Handle("GET /look/", http.StripPrefix("/look", web.Assets()))
+	mux.Handle("GET /static/", http.StripPrefix("/static", web.Files(files, "static")))
 	if h.token != "" {
 		h.addControls(mux)
 	}
 	h.sample()
 	go h.watch(ctx)
-	return weblook.Secure(rooted(mux)), nil
+	return web.Secure(rooted(mux)), nil
 }
 
 // rooted puts back the slash that StripPrefix takes if its prefix ends in one.

@@ -16,7 +16,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"go.opentelemetry.io/otel/sdk/metric/metricdata"
 
-	"github.com/spillway-streams/spillway/internal/readout"
+	"github.com/spillway-streams/spillway/internal/observe/metrictest"
 	"github.com/spillway-streams/spillway/internal/runner"
 	"github.com/spillway-streams/spillway/metrics"
 	"github.com/spillway-streams/spillway/processor"
@@ -92,7 +92,7 @@ func TestTheFiguresAreTheExportedOnes(t *testing.T) {
 
 	var collected metricdata.ResourceMetrics
 	must(t, r.reader.Collect(t.Context(), &collected))
-	points := readout.Of(&collected)
+	points := metrictest.Of(&collected)
 	for _, s := range []*streamStatus{clicks, orders} {
 		of := metrics.StreamKey.String(s.Name)
 		for name, shown := range map[string]int64{

@@ -1,7 +1,7 @@
 package registry
 
 import (
-	"github.com/spillway-streams/spillway/internal/errinfo"
+	"github.com/spillway-streams/spillway/internal/base/errinfo"
 	"github.com/spillway-streams/spillway/serde/registry/internal/codec"
 )
 

@@ -11,7 +11,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/spillway-streams/spillway/handlers"
-	"github.com/spillway-streams/spillway/internal/errinfo"
+	"github.com/spillway-streams/spillway/internal/base/errinfo"
 	"github.com/spillway-streams/spillway/record"
 	"github.com/spillway-streams/spillway/serde"
 	"github.com/spillway-streams/spillway/serde/registry"

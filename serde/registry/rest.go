@@ -14,7 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/sr"
 
 	"github.com/spillway-streams/spillway/handlers"
-	"github.com/spillway-streams/spillway/internal/names"
+	"github.com/spillway-streams/spillway/internal/base/names"
 )
 
 // maxReply is several times the largest schema that a registry stores by default.

@@ -4,7 +4,7 @@ import (
 	"bytes"
 	"context"
 
-	"github.com/spillway-streams/spillway/internal/view"
+	"github.com/spillway-streams/spillway/internal/base/zerocopy"
 	"github.com/spillway-streams/spillway/record"
 	"github.com/spillway-streams/spillway/serde"
 	"github.com/spillway-streams/spillway/serde/registry/internal/codec"
@@ -37,7 +37,7 @@ func (s *values) Decode(ctx context.Context, field serde.Field, data []byte) (Va
 	}
 	var header []byte
 	if field.Headers != nil {
-		header, _ = view.Headers(*field.Headers).Last(codec.HeaderKey(field.IsKey))
+		header, _ = zerocopy.Headers(*field.Headers).Last(codec.HeaderKey(field.IsKey))
 	}
 	v, err := s.client.read(ctx, header, data, s.only)
 	if err == nil {
@@ -89,7 +89,7 @@ func (c *Client) Inspect(ctx context.Context, data []byte, headers record.Header
 	if data == nil {
 		return Value{}, codec.Refuse(ErrNotFramed, "it is null")
 	}
-	header, _ := view.Headers(headers).Last(codec.HeaderKey(isKey))
+	header, _ := zerocopy.Headers(headers).Last(codec.HeaderKey(isKey))
 	v, err := c.read(ctx, header, bytes.Clone(data), "")
 	v.lenient = true
 	return v, err

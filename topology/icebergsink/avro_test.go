@@ -9,7 +9,7 @@ import (
 
 	"github.com/twmb/avro"
 
-	"github.com/spillway-streams/spillway/internal/lake/laketest"
+	"github.com/spillway-streams/spillway/internal/iceberg/icebergtest"
 	"github.com/spillway-streams/spillway/serde/registry"
 	"github.com/spillway-streams/spillway/topology/icebergsink"
 )
@@ -51,11 +51,11 @@ func TestAvroKeepsItsTypes(t *testing.T) {
 			map[string]any{"n": 1, "next": map[string]any{"n": 2, "next": nil}}, "struct", `{"n":1,"next":{"n":2}}`},
 	} {
 		t.Run(fmt.Sprint(i), func(t *testing.T) {
-			c := laketest.Catalog(t)
+			c := icebergtest.Catalog(t)
 			schema := `{"type":"record","name":"R","namespace":"shop","fields":[{"name":"v","type":` + test.schema + `}]}`
 			open(t, creating(c)).add(valueOf(t, registry.Avro, schema, map[string]any{"v": test.data})).flush()
 			wantRows(t, c, events, `{"v":`+test.want+`}`)
-			if column := laketest.Load(t, c, events).Schema().Field(0).Type.String(); column != test.column && !strings.HasPrefix(column, test.column+"<") {
+			if column := icebergtest.Load(t, c, events).Schema().Field(0).Type.String(); column != test.column && !strings.HasPrefix(column, test.column+"<") {
 				t.Errorf("the column is %s", column)
 			}
 		})
@@ -63,7 +63,7 @@ func TestAvroKeepsItsTypes(t *testing.T) {
 }
 
 func TestRegistryValuesOfSeveralSchemasShareATable(t *testing.T) {
-	c := laketest.Catalog(t)
+	c := icebergtest.Catalog(t)
 	f := open(t, icebergsink.Config{Catalog: c, Namespace: "lake", RouteField: "to", Create: true, EvolveSchema: true})
 	record := func(more string) string {
 		return `{"type":"record","name":"R","fields":[{"name":"to","type":"string"}` + more + `]}`

@@ -15,8 +15,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/spillway-streams/spillway/handlers/deadletter/icebergtable"
-	"github.com/spillway-streams/spillway/internal/kafkatest"
-	"github.com/spillway-streams/spillway/internal/lake/laketest"
+	"github.com/spillway-streams/spillway/internal/iceberg/icebergtest"
+	"github.com/spillway-streams/spillway/internal/kafka/kafkatest"
 	"github.com/spillway-streams/spillway/processor"
 	"github.com/spillway-streams/spillway/record"
 	"github.com/spillway-streams/spillway/topology/icebergsink"
@@ -40,13 +40,13 @@ func newSite(t *testing.T) *site {
 	cluster := kafkatest.Start(t)
 	s := &site{Dir: t.TempDir(), App: cluster.Name("app"), Topic: cluster.Topic("in", partitions), Brokers: cluster.Brokers, cluster: cluster}
 	for _, name := range []string{"lake.a", "lake.b"} {
-		laketest.Create(t, s.catalog(t), name, laketest.Fields(t, "n long"))
+		icebergtest.Create(t, s.catalog(t), name, icebergtest.Fields(t, "n long"))
 	}
 	return s
 }
 
 func (s *site) catalog(t *testing.T) icebergtable.Catalog {
-	return laketest.Open(t, icebergtable.CatalogConfig{Dir: s.Dir})
+	return icebergtest.Open(t, icebergtable.CatalogConfig{Dir: s.Dir})
 }
 
 func (s *site) app(t *testing.T, c icebergtable.Catalog) *processor.App {
@@ -114,7 +114,7 @@ func (s *site) verify(t *testing.T) {
 	c := s.catalog(t)
 	wantRows(t, c, "lake.a", rows...)
 	wantRows(t, c, "lake.b", rows...)
-	stored, _ := laketest.Letters(t, c, deadLetters, "")
+	stored, _ := icebergtest.Letters(t, c, deadLetters, "")
 	want := len(letters)
 	for _, l := range stored {
 		letters[string(l.Record.Value)]++
@@ -154,9 +154,9 @@ func runUntilKilled(t *testing.T, settings string) {
 	var s site
 	must(t, json.Unmarshal([]byte(settings), &s))
 	var commits atomic.Int32
-	c := &laketest.Faulty{Catalog: s.catalog(t)}
-	c.Set(func(op laketest.Op, call func() error) error {
-		if op != laketest.OpCommit || commits.Add(1) != s.KillAt {
+	c := &icebergtest.Faulty{Catalog: s.catalog(t)}
+	c.Set(func(op icebergtest.Op, call func() error) error {
+		if op != icebergtest.OpCommit || commits.Add(1) != s.KillAt {
 			return call()
 		}
 		if s.After {
@@ -174,7 +174,7 @@ func runUntilKilled(t *testing.T, settings string) {
 func TestTwoInstancesACompactionAndAnOutage(t *testing.T) {
 	s := newSite(t)
 	plain := s.catalog(t)
-	c := &laketest.Faulty{Catalog: plain}
+	c := &icebergtest.Faulty{Catalog: plain}
 	first, stopFirst := s.start(t, c)
 	s.send(100)
 	second, _ := s.start(t, c)
@@ -182,12 +182,12 @@ func TestTwoInstancesACompactionAndAnOutage(t *testing.T) {
 	kafkatest.Eventually(t, "both instances have partitions", func() bool { return owns(first) && owns(second) })
 	for range 3 {
 		s.send(60)
-		kafkatest.Eventually(t, "a compaction wins", func() bool { return laketest.Compact(t.Context(), plain, "lake.a") == nil })
+		kafkatest.Eventually(t, "a compaction wins", func() bool { return icebergtest.Compact(t.Context(), plain, "lake.a") == nil })
 	}
 	s.verify(t)
 
 	before := s.committed()
-	c.Set(func(laketest.Op, func() error) error { return io.ErrUnexpectedEOF })
+	c.Set(func(icebergtest.Op, func() error) error { return io.ErrUnexpectedEOF })
 	s.send(30)
 	waits := func(app *processor.App) bool { return app.Status().Stream(s.Topic).State == processor.Waiting }
 	kafkatest.Eventually(t, "both instances wait", func() bool { return waits(first) && waits(second) })
@@ -207,7 +207,7 @@ func TestRecreatedTopicIsWrittenFromItsStart(t *testing.T) {
 	for round := range 2 {
 		s.cluster.Write(record.Record{Topic: s.Topic, Value: fmt.Appendf(nil, `{"n":%d}`, round)})
 		_, stop := s.start(t, c)
-		kafkatest.Eventually(t, "the row is there", func() bool { return len(laketest.Rows(t, c, "lake.a")) == round+1 })
+		kafkatest.Eventually(t, "the row is there", func() bool { return len(icebergtest.Rows(t, c, "lake.a")) == round+1 })
 		stop()
 		if round == 0 {
 			_, err := s.cluster.Admin.DeleteGroup(t.Context(), s.App+"."+s.Topic)

@@ -13,7 +13,7 @@ import (
 
 	"github.com/spillway-streams/spillway/handlers"
 	"github.com/spillway-streams/spillway/handlers/deadletter/icebergtable"
-	"github.com/spillway-streams/spillway/internal/lake/laketest"
+	"github.com/spillway-streams/spillway/internal/iceberg/icebergtest"
 	"github.com/spillway-streams/spillway/topology/icebergsink"
 )
 
@@ -44,7 +44,7 @@ func TestOnlyTheCatalogsOwnAnswerBlamesARecord(t *testing.T) {
 				_, _ = io.WriteString(w, c.body)
 			}))
 			defer server.Close()
-			catalog := laketest.Open(t, icebergtable.CatalogConfig{Type: "rest", URI: server.URL})
+			catalog := icebergtest.Open(t, icebergtable.CatalogConfig{Type: "rest", URI: server.URL})
 			f := open(t, icebergsink.Config{Catalog: catalog, Namespace: "lake", RouteField: "to"})
 			wantError(t, f.try(`{"to":"events"}`), c.class, c.kind, "")
 		})
@@ -57,7 +57,7 @@ func TestAMissingBucketIsNoOutage(t *testing.T) {
 		_, _ = io.WriteString(w, "<Error><Code>NoSuchBucket</Code><Message>no</Message></Error>")
 	}))
 	defer server.Close()
-	catalog := laketest.Open(t, icebergtable.CatalogConfig{Dir: t.TempDir(), Warehouse: "s3://typo/lake", Properties: map[string]string{
+	catalog := icebergtest.Open(t, icebergtable.CatalogConfig{Dir: t.TempDir(), Warehouse: "s3://typo/lake", Properties: map[string]string{
 		"s3.endpoint": server.URL, "s3.region": "us-east-1", "s3.access-key-id": "key", "s3.secret-access-key": "SECRET",
 	}})
 	wantError(t, open(t, creating(catalog)).try(`{"n":1}`), handlers.ClassFatal, icebergsink.ErrMisconfigured, "NoSuchBucket")
@@ -71,6 +71,6 @@ func (unlisted) ListTables(context.Context, table.Identifier) iter.Seq2[table.Id
 }
 
 func TestMaxTablesHoldsInACatalogThatListsNothing(t *testing.T) {
-	f := open(t, icebergsink.Config{Catalog: unlisted{laketest.Catalog(t)}, Namespace: "lake", RouteField: "to", Create: true, MaxTables: 2})
+	f := open(t, icebergsink.Config{Catalog: unlisted{icebergtest.Catalog(t)}, Namespace: "lake", RouteField: "to", Create: true, MaxTables: 2})
 	f.add(`{"to":"a"}`, `{"to":"b"}`).refuses(`{"to":"c"}`, icebergsink.ErrTableCreation, "MaxTables")
 }

@@ -14,8 +14,8 @@ import (
 	"github.com/apache/iceberg-go"
 
 	"github.com/spillway-streams/spillway/handlers/deadletter/icebergtable"
-	"github.com/spillway-streams/spillway/internal/lake"
-	"github.com/spillway-streams/spillway/internal/lake/rows"
+	tables "github.com/spillway-streams/spillway/internal/iceberg"
+	"github.com/spillway-streams/spillway/internal/iceberg/rows"
 )
 
 // Config says which tables records go to, and how those may change. It needs a Catalog, and Tables or a route.
@@ -92,11 +92,11 @@ func (c *Config) qualify(name string) string {
 	return name
 }
 
-func (s *settings) layoutOf(name string) lake.Layout {
+func (s *settings) layoutOf(name string) tables.Layout {
 	if own, found := s.Layouts[name]; found {
-		return lake.Layout(own)
+		return tables.Layout(own)
 	}
-	return lake.Layout(s.Layout)
+	return tables.Layout(s.Layout)
 }
 
 // checker collects mistakes, so that all are reported at once.
@@ -113,14 +113,14 @@ func (c *checker) refuse(when bool, format string, args ...any) {
 
 func (c *checker) table(name string) string {
 	whole := c.qualify(name)
-	err := lake.CheckName(whole)
+	err := tables.CheckName(whole)
 	c.refuse(err != nil, "%q is no table name: %w", whole, err)
 	return whole
 }
 
 func (c *checker) layout(of string, layout Layout) Layout {
 	layout.PartitionBy, layout.Properties = slices.Clone(layout.PartitionBy), maps.Clone(layout.Properties)
-	err := lake.Layout(layout).Check()
+	err := tables.Layout(layout).Check()
 	c.refuse(err != nil, "%s: %w", of, err)
 	c.refuse(!c.Create && (layout.Schema != nil || len(layout.Properties) > 0 || len(layout.PartitionBy) > 0 && !c.EvolvePartitions),
 		"%s has no effect without Create", of)
@@ -128,7 +128,7 @@ func (c *checker) layout(of string, layout Layout) Layout {
 		err := c.unfilled(layout.Schema)
 		c.refuse(err != nil, "%s: %w", of, err)
 	} else if c.Create {
-		for _, column := range lake.Layout(layout).Sources() {
+		for _, column := range tables.Layout(layout).Sources() {
 			c.refuse(rows.Lacks(c.valueType, column), "%s partitions by %q, and a %s has no such field", of, column, c.valueType)
 		}
 	}
@@ -155,7 +155,7 @@ func (c *Config) check(node string, valueType reflect.Type, routed bool) (*setti
 	k.refuse(!slices.Contains([]time.Duration{0, time.Second, time.Millisecond, time.Microsecond, time.Nanosecond}, c.EpochUnit),
 		"EpochUnit must be time.Second, Millisecond, Microsecond or Nanosecond")
 	k.mistakes = append(k.mistakes, rows.CheckType(valueType))
-	if err := lake.CheckName(c.Namespace + ".t"); c.Namespace != "" {
+	if err := tables.CheckName(c.Namespace + ".t"); c.Namespace != "" {
 		k.refuse(err != nil, "%q is no namespace: %w", c.Namespace, err)
 	}
 	k.routes(c, routed)

@@ -9,7 +9,7 @@ import (
 	"github.com/apache/iceberg-go"
 	"github.com/apache/iceberg-go/table"
 
-	"github.com/spillway-streams/spillway/internal/lake"
+	tables "github.com/spillway-streams/spillway/internal/iceberg"
 	"github.com/spillway-streams/spillway/topology"
 )
 
@@ -58,7 +58,7 @@ func (t *target) holds(from *source, offset int64) (bool, error) {
 	if !known {
 		var err error
 		if fence, err = strconv.ParseInt(t.fences.stored.Get(from.key, "0"), 10, 64); err != nil {
-			return false, lake.Misconfigured(fmt.Errorf("the property %s of table %s is not an offset", from.key, t.Name))
+			return false, tables.Misconfigured(fmt.Errorf("the property %s of table %s is not an offset", from.key, t.Name))
 		}
 		t.fences.offsets[from] = fence
 	}

@@ -10,19 +10,19 @@ import (
 	"github.com/apache/iceberg-go/table"
 
 	"github.com/spillway-streams/spillway/handlers"
-	"github.com/spillway-streams/spillway/internal/lake/laketest"
+	"github.com/spillway-streams/spillway/internal/iceberg/icebergtest"
 	"github.com/spillway-streams/spillway/topology/icebergsink"
 )
 
 func TestReplayRepeatsNoRowAndMakesNoIdleSnapshot(t *testing.T) {
-	c := laketest.Catalog(t)
+	c := icebergtest.Catalog(t)
 	open(t, creating(c)).count(0, 10).flush()
-	must(t, laketest.Compact(t.Context(), c, events))
-	laketest.Alter(t, c, events, func(txn *table.Transaction) error { return txn.ExpireSnapshots(table.WithRetainLast(1)) })
-	before := laketest.Load(t, c, events).MetadataLocation()
+	must(t, icebergtest.Compact(t.Context(), c, events))
+	icebergtest.Alter(t, c, events, func(txn *table.Transaction) error { return txn.ExpireSnapshots(table.WithRetainLast(1)) })
+	before := icebergtest.Load(t, c, events).MetadataLocation()
 	again := open(t, creating(c))
 	again.count(0, 5).flush()
-	if laketest.Load(t, c, events).MetadataLocation() != before {
+	if icebergtest.Load(t, c, events).MetadataLocation() != before {
 		t.Error("a batch with nothing new made a commit")
 	}
 	again.count(5, 15).flush()
@@ -30,66 +30,66 @@ func TestReplayRepeatsNoRowAndMakesNoIdleSnapshot(t *testing.T) {
 }
 
 func TestLostReplyRepeatsNoRow(t *testing.T) {
-	c := &laketest.Faulty{Catalog: laketest.Catalog(t)}
+	c := &icebergtest.Faulty{Catalog: icebergtest.Catalog(t)}
 	lose := func(call func() error) error { return errors.Join(call(), io.ErrUnexpectedEOF) }
 	config := creating(c)
 	config.EvolveSchema = true
 	f := open(t, config)
-	c.Once(laketest.OpCreate, lose)
+	c.Once(icebergtest.OpCreate, lose)
 	f.add(`{"n":0}`)
-	c.Once(laketest.OpCommit, lose)
+	c.Once(icebergtest.OpCommit, lose)
 	f.add(`{"m":1}`)
-	c.Once(laketest.OpCommit, lose)
+	c.Once(icebergtest.OpCommit, lose)
 	f.flush()
 	wantRows(t, c, events, `{"m":null,"n":0}`, `{"m":1,"n":null}`)
 }
 
 func TestCommitThatArrivesLateRepeatsNoRow(t *testing.T) {
-	c := &laketest.Faulty{Catalog: laketest.Catalog(t)}
+	c := &icebergtest.Faulty{Catalog: icebergtest.Catalog(t)}
 	var late func() error
 	first := open(t, creating(c)).count(0, 5)
-	c.Once(laketest.OpCommit, func(call func() error) error { late = call; return io.ErrUnexpectedEOF })
+	c.Once(icebergtest.OpCommit, func(call func() error) error { late = call; return io.ErrUnexpectedEOF })
 	wantError(t, first.Flush(t.Context()), handlers.ClassOutage, icebergsink.ErrUnavailable, "committing")
 
 	second := open(t, creating(c)).count(0, 8)
-	c.Once(laketest.OpCommit, func(call func() error) error { must(t, late()); return call() })
+	c.Once(icebergtest.OpCommit, func(call func() error) error { must(t, late()); return call() })
 	second.flush()
 	wantRows(t, c, events, counted(0, 8)...)
 }
 
 func TestRivalMovesTheFenceIntoABatch(t *testing.T) {
 	for _, retries := range []string{"0", "4"} { // The library's own retry must not slip a batch past the fence.
-		plain := laketest.Catalog(t)
-		c := &laketest.Faulty{Catalog: plain}
+		plain := icebergtest.Catalog(t)
+		c := &icebergtest.Faulty{Catalog: plain}
 		config := creating(c)
 		config.Layout.Properties = map[string]string{table.CommitNumRetriesKey: retries}
 		owner, zombie := open(t, config).count(0, 10), open(t, creating(plain)).count(0, 6)
-		c.Once(laketest.OpCommit, func(call func() error) error { zombie.flush(); return call() })
+		c.Once(icebergtest.OpCommit, func(call func() error) error { zombie.flush(); return call() })
 		owner.flush()
 		zombie.count(6, 9).flush()
 		wantRows(t, c, events, counted(0, 10)...)
-		if files := laketest.Files(t, laketest.Load(t, c, events), ".parquet"); files != 2 {
+		if files := icebergtest.Files(t, icebergtest.Load(t, c, events), ".parquet"); files != 2 {
 			t.Errorf("%d data files, want one for each commit", files)
 		}
 	}
 }
 
 func TestOtherPartitionsAndCompactionOnlyDelayACommit(t *testing.T) {
-	plain := laketest.Catalog(t)
-	c := &laketest.Faulty{Catalog: plain}
+	plain := icebergtest.Catalog(t)
+	c := &icebergtest.Faulty{Catalog: plain}
 	mine, theirs := open(t, creating(c)).count(0, 5), open(t, creating(plain))
 	theirs.at.Partition = 1
 	rivals := []func(){
 		func() { theirs.count(5, 7).flush() },
 		func() { theirs.count(7, 9).flush() },
-		func() { must(t, laketest.Compact(t.Context(), plain, events)) },
+		func() { must(t, icebergtest.Compact(t.Context(), plain, events)) },
 		func() {
-			laketest.Alter(t, plain, events, func(txn *table.Transaction) error { return txn.UpdateSpec(true).AddIdentity("n").Commit() })
+			icebergtest.Alter(t, plain, events, func(txn *table.Transaction) error { return txn.UpdateSpec(true).AddIdentity("n").Commit() })
 			theirs.count(9, 10).flush()
 		},
 	}
-	c.Set(func(op laketest.Op, call func() error) error {
-		if op == laketest.OpCommit && len(rivals) > 0 {
+	c.Set(func(op icebergtest.Op, call func() error) error {
+		if op == icebergtest.OpCommit && len(rivals) > 0 {
 			rivals[0]()
 			rivals = rivals[1:]
 		}
@@ -100,7 +100,7 @@ func TestOtherPartitionsAndCompactionOnlyDelayACommit(t *testing.T) {
 }
 
 func TestEachSourceGroupAndNodeHasItsOwnFence(t *testing.T) {
-	c := laketest.Catalog(t)
+	c := icebergtest.Catalog(t)
 	f := open(t, creating(c))
 	f.count(99, 100).flush()
 	f.at.TopicID = "created again"
@@ -115,7 +115,7 @@ func TestEachSourceGroupAndNodeHasItsOwnFence(t *testing.T) {
 }
 
 func TestOutputsOfOneRecordAllArrive(t *testing.T) {
-	c := laketest.Catalog(t)
+	c := icebergtest.Catalog(t)
 	for range 2 {
 		open(t, creating(c)).count(3, 4).count(3, 4).flush()
 	}
@@ -123,13 +123,13 @@ func TestOutputsOfOneRecordAllArrive(t *testing.T) {
 }
 
 func TestOneOfTwoTablesFailsToCommit(t *testing.T) {
-	c := &laketest.Faulty{Catalog: laketest.Catalog(t)}
+	c := &icebergtest.Faulty{Catalog: icebergtest.Catalog(t)}
 	config := icebergsink.Config{Catalog: c, Namespace: "lake", Tables: []string{"a", "b"}, Create: true}
 	f := open(t, config).count(0, 5)
 	granted := make(chan bool, 1)
 	granted <- true
-	c.Set(func(op laketest.Op, call func() error) error {
-		if op != laketest.OpCommit {
+	c.Set(func(op icebergtest.Op, call func() error) error {
+		if op != icebergtest.OpCommit {
 			return call()
 		}
 		select {
@@ -147,15 +147,15 @@ func TestOneOfTwoTablesFailsToCommit(t *testing.T) {
 }
 
 func TestBatchIsAddedAgainIfItsTableChangedUnderIt(t *testing.T) {
-	c := laketest.Catalog(t)
+	c := icebergtest.Catalog(t)
 	for name, change := range map[string]func(string){
 		"lake.replaced": func(name string) {
-			laketest.Drop(t, c, name)
-			laketest.Create(t, c, name, laketest.Fields(t, "n string"))
+			icebergtest.Drop(t, c, name)
+			icebergtest.Create(t, c, name, icebergtest.Fields(t, "n string"))
 		},
-		"lake.dropped": func(name string) { laketest.Drop(t, c, name) },
+		"lake.dropped": func(name string) { icebergtest.Drop(t, c, name) },
 		"lake.retyped": func(name string) {
-			laketest.Alter(t, c, name, func(txn *table.Transaction) error {
+			icebergtest.Alter(t, c, name, func(txn *table.Transaction) error {
 				return txn.UpdateSchema(true, true).DeleteColumn([]string{"n"}).AddColumn([]string{"m"}, iceberg.PrimitiveTypes.Bool, "", false, nil).Commit()
 			})
 		},
@@ -169,10 +169,10 @@ func TestBatchIsAddedAgainIfItsTableChangedUnderIt(t *testing.T) {
 }
 
 func TestRenamedAndWidenedColumnsKeepWaitingRows(t *testing.T) {
-	c := laketest.Catalog(t)
-	laketest.Create(t, c, events, laketest.Fields(t, "n int"))
+	c := icebergtest.Catalog(t)
+	icebergtest.Create(t, c, events, icebergtest.Fields(t, "n int"))
 	f := open(t, creating(c)).count(1, 2)
-	laketest.Alter(t, c, events, func(txn *table.Transaction) error {
+	icebergtest.Alter(t, c, events, func(txn *table.Transaction) error {
 		return txn.UpdateSchema(true, false).UpdateColumn([]string{"n"}, table.ColumnUpdate{
 			Name: iceberg.Optional[string]{Val: "m", Valid: true}, FieldType: iceberg.Optional[iceberg.Type]{Val: iceberg.PrimitiveTypes.Int64, Valid: true},
 		}).Commit()

@@ -11,8 +11,8 @@ import (
 
 	"github.com/spillway-streams/spillway/handlers"
 	"github.com/spillway-streams/spillway/handlers/deadletter/icebergtable"
-	"github.com/spillway-streams/spillway/internal/errinfo"
-	"github.com/spillway-streams/spillway/internal/lake/laketest"
+	"github.com/spillway-streams/spillway/internal/base/errinfo"
+	"github.com/spillway-streams/spillway/internal/iceberg/icebergtest"
 	"github.com/spillway-streams/spillway/record"
 	"github.com/spillway-streams/spillway/topology"
 	"github.com/spillway-streams/spillway/topology/icebergsink"
@@ -21,7 +21,7 @@ import (
 const events = "lake.events"
 
 var (
-	must = laketest.Must
+	must = icebergtest.Must
 	env  = topology.SinkEnv{App: "app", Stream: "in", Group: "app.in"}
 )
 
@@ -98,7 +98,7 @@ func counted(from, to int64) (rows []string) {
 
 func wantRows(t *testing.T, c icebergtable.Catalog, name string, want ...string) {
 	t.Helper()
-	got := laketest.Rows(t, c, name)
+	got := icebergtest.Rows(t, c, name)
 	slices.Sort(got)
 	if diff := cmp.Diff(slices.Sorted(slices.Values(want)), got); diff != "" {
 		t.Errorf("rows of %s (-want +got):\n%.3000s", name, diff)

@@ -14,7 +14,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/spillway-streams/spillway/handlers"
-	"github.com/spillway-streams/spillway/internal/lake/laketest"
+	"github.com/spillway-streams/spillway/internal/iceberg/icebergtest"
 	"github.com/spillway-streams/spillway/topology/icebergsink"
 )
 
@@ -66,7 +66,7 @@ func withoutNulls(t *testing.T, text string) string {
 
 // A row that Add accepts and Flush cannot write would hold its stream up for ever.
 func TestWhateverIsAcceptedIsWrittenAndReadBack(t *testing.T) {
-	c := laketest.Catalog(t)
+	c := icebergtest.Catalog(t)
 	for seed := range uint64(25) {
 		random, name := rand.New(rand.NewPCG(seed, 0)), fmt.Sprint("lake.t", seed)
 		config := icebergsink.Config{Catalog: c, Tables: []string{name}, Create: true, EvolveSchema: true}
@@ -89,7 +89,7 @@ func TestWhateverIsAcceptedIsWrittenAndReadBack(t *testing.T) {
 				}
 			}
 		}
-		for _, row := range laketest.Rows(t, c, name) {
+		for _, row := range icebergtest.Rows(t, c, name) {
 			got = append(got, withoutNulls(t, row))
 		}
 		slices.Sort(got)
@@ -100,8 +100,8 @@ func TestWhateverIsAcceptedIsWrittenAndReadBack(t *testing.T) {
 }
 
 func TestTablesOfOtherOwnersInEveryForm(t *testing.T) {
-	c := laketest.Catalog(t)
-	schema := laketest.Fields(t, "n long!", "f double", `in {"type":"struct","fields":[{"id":9,"name":"k","type":"string","required":true}]}`)
+	c := icebergtest.Catalog(t)
+	schema := icebergtest.Fields(t, "n long!", "f double", `in {"type":"struct","fields":[{"id":9,"name":"k","type":"string","required":true}]}`)
 	by := func(id int) catalog.CreateTableOpt {
 		return catalog.WithPartitionSpec(new(iceberg.NewPartitionSpec(iceberg.PartitionField{SourceIDs: []int{id}, FieldID: 1000, Name: "p", Transform: iceberg.IdentityTransform{}})))
 	}
@@ -116,11 +116,11 @@ func TestTablesOfOtherOwnersInEveryForm(t *testing.T) {
 		"lake.structs": by(9),
 	} {
 		t.Run(name, func(t *testing.T) {
-			laketest.Create(t, c, name, schema, option)
+			icebergtest.Create(t, c, name, schema, option)
 			f := open(t, icebergsink.Config{Catalog: c, Tables: []string{name}, EvolveSchema: true})
 			f.add(`{"n":0,"f":0,"in":{"k":""}}`, `{"n":1,"f":-0.0}`, map[string]any{"n": 2, "f": math.NaN()}, map[string]any{"n": 3, "f": math.NaN()}).flush()
 			f.add(`{"n":4,"new":1}`).flush()
-			got := laketest.Rows(t, c, name, "n", "f")
+			got := icebergtest.Rows(t, c, name, "n", "f")
 			slices.Sort(got)
 			if diff := cmp.Diff([]string{`{"f":"NaN","n":2}`, `{"f":"NaN","n":3}`, `{"f":-0,"n":1}`, `{"f":0,"n":0}`, `{"f":null,"n":4}`}, got); diff != "" {
 				t.Error(diff)

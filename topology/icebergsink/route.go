@@ -7,8 +7,8 @@ import (
 	"strings"
 
 	"github.com/spillway-streams/spillway/handlers"
-	"github.com/spillway-streams/spillway/internal/errinfo"
-	"github.com/spillway-streams/spillway/internal/lake"
+	"github.com/spillway-streams/spillway/internal/base/errinfo"
+	"github.com/spillway-streams/spillway/internal/iceberg"
 )
 
 // maxRoutes keeps one record from being copied without end.
@@ -27,7 +27,7 @@ func (w *writer) tablesFor(named []string) ([]string, error) {
 	if w.RouteField != "" {
 		var err error
 		if w.texts, err = w.doc.Texts(w.texts[:0], w.RouteField); err != nil {
-			return nil, lake.Refusal(ErrIllegalRoute, "", err)
+			return nil, iceberg.Refusal(ErrIllegalRoute, "", err)
 		}
 		named = w.texts
 	}
@@ -76,7 +76,7 @@ func (w *writer) chooseNamed(named []string) error {
 			continue
 		}
 		name = w.qualify(name)
-		if err := lake.CheckName(name); err != nil {
+		if err := iceberg.CheckName(name); err != nil {
 			return fmt.Errorf("its name: %w", err)
 		}
 		if w.RouteField != "" && w.Namespace != "" && namespaceOf(name) != w.Namespace {

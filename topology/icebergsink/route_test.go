@@ -9,14 +9,14 @@ import (
 
 	"github.com/spillway-streams/spillway/handlers"
 	"github.com/spillway-streams/spillway/handlers/deadletter/icebergtable"
-	"github.com/spillway-streams/spillway/internal/kafkatest"
-	"github.com/spillway-streams/spillway/internal/lake/laketest"
+	"github.com/spillway-streams/spillway/internal/iceberg/icebergtest"
+	"github.com/spillway-streams/spillway/internal/kafka/kafkatest"
 	"github.com/spillway-streams/spillway/topology"
 	"github.com/spillway-streams/spillway/topology/icebergsink"
 )
 
 func TestPatternsChooseTables(t *testing.T) {
-	c := laketest.Catalog(t)
+	c := icebergtest.Catalog(t)
 	config := icebergsink.Config{Catalog: c, Namespace: "lake", Create: true, RouteField: "a.k", Matches: []icebergsink.Match{
 		{Pattern: "x|xy", Table: "x"}, {Pattern: ".*y", Table: "y"}, {Pattern: "xy", Table: "y"},
 	}}
@@ -34,7 +34,7 @@ func TestPatternsChooseTables(t *testing.T) {
 }
 
 func TestFieldNamesTables(t *testing.T) {
-	c := laketest.Catalog(t)
+	c := icebergtest.Catalog(t)
 	_, err := icebergtable.New(icebergtable.Config{Catalog: c}).Open(t.Context(), handlers.SinkEnv{App: "lake"})
 	must(t, err)
 	f := open(t, icebergsink.Config{Catalog: c, Namespace: "lake", Create: true, RouteField: "to"})
@@ -52,7 +52,7 @@ func TestFieldNamesTables(t *testing.T) {
 }
 
 func TestFunctionNamesTables(t *testing.T) {
-	c, own := laketest.Catalog(t), errors.New("no idea")
+	c, own := icebergtest.Catalog(t), errors.New("no idea")
 	routes := [][]string{{"lake.a"}, nil, {"invented.a"}, {"bare"}}
 	f := openSink(t, icebergsink.NewSink("table", creating(c), func(context.Context, topology.Record[[]byte, any]) (names []string, _ error) {
 		if len(routes) == 0 {
@@ -61,7 +61,7 @@ func TestFunctionNamesTables(t *testing.T) {
 		names, routes = routes[0], routes[1:]
 		return names, nil
 	}), env)
-	laketest.Create(t, c, "lake.a", laketest.Fields(t, "n long"))
+	icebergtest.Create(t, c, "lake.a", icebergtest.Fields(t, "n long"))
 	f.count(0, 2)
 	f.refuses(`{"n":2}`, icebergsink.ErrTableCreation, "namespace does not exist")
 	f.refuses(`{"n":3}`, icebergsink.ErrIllegalRoute, "no namespace")
@@ -74,9 +74,9 @@ func TestFunctionNamesTables(t *testing.T) {
 }
 
 func TestRecordThatOneTableRefusesIsInNone(t *testing.T) {
-	c := laketest.Catalog(t)
-	laketest.Create(t, c, "lake.wide", laketest.Fields(t, "n long"))
-	laketest.Create(t, c, "lake.narrow", laketest.Fields(t, "n int"))
+	c := icebergtest.Catalog(t)
+	icebergtest.Create(t, c, "lake.wide", icebergtest.Fields(t, "n long"))
+	icebergtest.Create(t, c, "lake.narrow", icebergtest.Fields(t, "n int"))
 	f := open(t, icebergsink.Config{Catalog: c, Tables: []string{"lake.wide", "lake.narrow"}})
 	f.refuses(`{"n":1099511627776}`, icebergsink.ErrConversion, `table lake.narrow: field "n"`)
 	f.count(1, 2).flush()
@@ -84,9 +84,9 @@ func TestRecordThatOneTableRefusesIsInNone(t *testing.T) {
 }
 
 func TestMissingTableIsLookedUpRarelyAndFoundOnceCreated(t *testing.T) {
-	plain, loads := laketest.Catalog(t), 0
-	c := &laketest.Faulty{Catalog: plain}
-	c.Set(func(_ laketest.Op, call func() error) error { loads++; return call() })
+	plain, loads := icebergtest.Catalog(t), 0
+	c := &icebergtest.Faulty{Catalog: plain}
+	c.Set(func(_ icebergtest.Op, call func() error) error { loads++; return call() })
 	f := open(t, icebergsink.Config{Catalog: c, RouteField: "to"})
 	const row = `{"to":"lake.SECRET"}`
 	for range 10_000 {
@@ -95,13 +95,13 @@ func TestMissingTableIsLookedUpRarelyAndFoundOnceCreated(t *testing.T) {
 	if loads > 100 {
 		t.Errorf("%d look-ups", loads)
 	}
-	laketest.Create(t, plain, "lake.SECRET", laketest.Fields(t, "to string"))
+	icebergtest.Create(t, plain, "lake.SECRET", icebergtest.Fields(t, "to string"))
 	kafkatest.Eventually(t, "the table is found", func() bool { return f.try(row) == nil })
 }
 
 func TestCapOnTablesHoldsAcrossRestarts(t *testing.T) {
-	c := laketest.Catalog(t)
-	laketest.Create(t, c, "lake.theirs", laketest.Fields(t, "to string"))
+	c := icebergtest.Catalog(t)
+	icebergtest.Create(t, c, "lake.theirs", icebergtest.Fields(t, "to string"))
 	config := icebergsink.Config{Catalog: c, Namespace: "lake", Create: true, RouteField: "to", MaxTables: 2}
 	open(t, config).add(`{"to":"a"}`, `{"to":"b"}`).flush()
 	f := open(t, config)

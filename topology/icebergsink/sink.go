@@ -13,8 +13,8 @@ import (
 	"reflect"
 	"time"
 
-	"github.com/spillway-streams/spillway/internal/errinfo"
-	"github.com/spillway-streams/spillway/internal/lake"
+	"github.com/spillway-streams/spillway/internal/base/errinfo"
+	"github.com/spillway-streams/spillway/internal/iceberg"
 	"github.com/spillway-streams/spillway/topology"
 )
 
@@ -23,22 +23,22 @@ var (
 	// ErrMissingRoute means that a record names or matches no table, and Config.Tables is empty.
 	ErrMissingRoute = errinfo.Sentinel("missing_route", "record has no table")
 	// ErrIllegalRoute means that a record names a table that cannot exist or may not be written.
-	ErrIllegalRoute = lake.ErrIllegalTable
+	ErrIllegalRoute = iceberg.ErrIllegalTable
 	// ErrUnknownTable means that a record names a table that does not exist, and Config.Create is not set.
-	ErrUnknownTable = lake.ErrUnknownTable
+	ErrUnknownTable = iceberg.ErrUnknownTable
 	// ErrTableCreation means that a record's table could not be created.
-	ErrTableCreation = lake.ErrTableCreation
+	ErrTableCreation = iceberg.ErrTableCreation
 	// ErrConversion means that a value could not be stored as it is. The text names the field.
-	ErrConversion = lake.ErrConversion
+	ErrConversion = iceberg.ErrConversion
 	// ErrSchemaEvolution means that a record needs a column that could not be added or widened.
-	ErrSchemaEvolution = lake.ErrSchemaEvolution
+	ErrSchemaEvolution = iceberg.ErrSchemaEvolution
 	// ErrPartitionEvolution means that a record's table could not be given its Layout's partitioning.
-	ErrPartitionEvolution = lake.ErrPartitionEvolution
+	ErrPartitionEvolution = iceberg.ErrPartitionEvolution
 
 	// ErrUnavailable means that the catalog or the storage failed. It is an outage.
-	ErrUnavailable = lake.ErrUnavailable
+	ErrUnavailable = iceberg.ErrUnavailable
 	// ErrMisconfigured means that no record could be written with these settings. It is fatal.
-	ErrMisconfigured = lake.ErrMisconfigured
+	ErrMisconfigured = iceberg.ErrMisconfigured
 )
 
 // To ends a stream in the tables that config chooses. Build reports the mistakes in config; those
@@ -74,7 +74,7 @@ func newSink[K, V any](node string, config Config, routed bool, route func(conte
 	if routed && route == nil {
 		err = errors.Join(err, errors.New("ToRouted has no function"))
 	}
-	return &sink[K, V]{settings: checked, route: route, mistakes: lake.Misconfigured(err)}
+	return &sink[K, V]{settings: checked, route: route, mistakes: iceberg.Misconfigured(err)}
 }
 
 // Validate reports the mistakes that need no catalog to find.

@@ -18,7 +18,7 @@ import (
 
 	"github.com/spillway-streams/spillway/handlers"
 	"github.com/spillway-streams/spillway/handlers/deadletter/icebergtable"
-	"github.com/spillway-streams/spillway/internal/lake/laketest"
+	"github.com/spillway-streams/spillway/internal/iceberg/icebergtest"
 	"github.com/spillway-streams/spillway/processor"
 	"github.com/spillway-streams/spillway/processor/processortest"
 	"github.com/spillway-streams/spillway/record"
@@ -59,8 +59,8 @@ func wantCommitted(t *testing.T, d *processortest.Driver, want int64) {
 }
 
 func TestThreeBadRecordsOfAHundredBecomeLetters(t *testing.T) {
-	c := laketest.Catalog(t)
-	laketest.Create(t, c, events, laketest.Fields(t, "n long!", "to string"))
+	c := icebergtest.Catalog(t)
+	icebergtest.Create(t, c, events, icebergtest.Fields(t, "n long!", "to string"))
 	var log bytes.Buffer
 	config := appConfig(c)
 	config.Logger = slog.New(slog.NewTextHandler(&log, nil))
@@ -78,7 +78,7 @@ func TestThreeBadRecordsOfAHundredBecomeLetters(t *testing.T) {
 	d.Advance(time.Minute)
 	wantCommitted(t, d, 100)
 	wantRows(t, c, events, want...)
-	stored, _ := laketest.Letters(t, c, deadLetters, "")
+	stored, _ := icebergtest.Letters(t, c, deadLetters, "")
 	got := map[int64]string{}
 	for _, l := range stored {
 		if got[l.Record.Offset] = string(l.Record.Value); l.Stage != handlers.StageWrite || l.Attempts != 1 {
@@ -91,14 +91,14 @@ func TestThreeBadRecordsOfAHundredBecomeLetters(t *testing.T) {
 }
 
 func TestCatalogDownForAMinuteMakesNoLetters(t *testing.T) {
-	plain := laketest.Catalog(t)
-	c := &laketest.Faulty{Catalog: plain}
+	plain := icebergtest.Catalog(t)
+	c := &icebergtest.Faulty{Catalog: plain}
 	config := creating(c)
 	config.EvolveSchema = true
 	d := processortest.New(t, pipeline(t, "in", config), appConfig(plain))
 	d.Send(records(`{"n":0}`)...)
 	wantCommitted(t, d, 0)
-	c.Set(func(laketest.Op, func() error) error { return io.ErrUnexpectedEOF })
+	c.Set(func(icebergtest.Op, func() error) error { return io.ErrUnexpectedEOF })
 	d.Send(records(`{"m":1}`)...)
 	d.Advance(time.Minute)
 	wantCommitted(t, d, 0)
@@ -113,10 +113,10 @@ func TestCatalogDownForAMinuteMakesNoLetters(t *testing.T) {
 }
 
 func TestRowsWaitForEarlierLetters(t *testing.T) {
-	plain := laketest.Catalog(t)
-	letters := &laketest.Faulty{Catalog: plain}
+	plain := icebergtest.Catalog(t)
+	letters := &icebergtest.Faulty{Catalog: plain}
 	d := processortest.New(t, pipeline(t, "in", creating(plain)), appConfig(letters))
-	letters.Set(func(laketest.Op, func() error) error { return io.ErrUnexpectedEOF })
+	letters.Set(func(icebergtest.Op, func() error) error { return io.ErrUnexpectedEOF })
 	d.Send(records(`{"n":0}`, `{"n":"one"}`, `{"n":2}`)...)
 	d.Advance(time.Minute)
 	wantRows(t, plain, events) // A fence at 3 would hide the bad record after a crash, and its letter would be lost.
@@ -124,15 +124,15 @@ func TestRowsWaitForEarlierLetters(t *testing.T) {
 	d.Crash()
 	d.Advance(time.Minute)
 	wantRows(t, plain, events, `{"n":0}`, `{"n":2}`)
-	if rows := laketest.Rows(t, plain, deadLetters); len(rows) != 1 {
+	if rows := icebergtest.Rows(t, plain, deadLetters); len(rows) != 1 {
 		t.Errorf("letters: %s", rows)
 	}
 }
 
 func TestClassifyAdaptsToACatalogsOwnErrors(t *testing.T) {
-	plain, quota := laketest.Catalog(t), errors.New("too many tables for this account")
-	c := &laketest.Faulty{Catalog: plain}
-	c.Once(laketest.OpCreate, func(func() error) error { return quota })
+	plain, quota := icebergtest.Catalog(t), errors.New("too many tables for this account")
+	c := &icebergtest.Faulty{Catalog: plain}
+	c.Once(icebergtest.OpCreate, func(func() error) error { return quota })
 	config := appConfig(plain)
 	config.Policy.Classify = func(f handlers.Failure) handlers.Class {
 		if errors.Is(f.Err, quota) && errors.Is(f.Err, icebergsink.ErrTableCreation) {
@@ -150,7 +150,7 @@ func TestClassifyAdaptsToACatalogsOwnErrors(t *testing.T) {
 }
 
 func TestRedrivenLetterIsWrittenBelowTheFence(t *testing.T) {
-	c := laketest.Catalog(t)
+	c := icebergtest.Catalog(t)
 	config := appConfig(c)
 	config.Policy.Redrive = &handlers.Redrive{}
 	d := processortest.New(t, pipeline(t, "in", creating(c)), config)
@@ -158,20 +158,20 @@ func TestRedrivenLetterIsWrittenBelowTheFence(t *testing.T) {
 	values[5] = `{"n":5,"late":true}`
 	d.Send(records(values...)...)
 	d.Advance(time.Minute)
-	laketest.Alter(t, c, events, func(txn *table.Transaction) error {
+	icebergtest.Alter(t, c, events, func(txn *table.Transaction) error {
 		return txn.UpdateSchema(true, false).AddColumn([]string{"late"}, iceberg.PrimitiveTypes.Bool, "", false, nil).Commit()
 	})
 	d.Crash()
-	stored, _ := laketest.Letters(t, c, deadLetters, "")
+	stored, _ := icebergtest.Letters(t, c, deadLetters, "")
 	d.Redrive(stored...)
 	d.Advance(time.Minute)
-	if rows := laketest.Rows(t, c, events); len(stored) != 1 || len(rows) != 100 || !strings.Contains(fmt.Sprint(rows), `{"late":true,"n":5}`) {
+	if rows := icebergtest.Rows(t, c, events); len(stored) != 1 || len(rows) != 100 || !strings.Contains(fmt.Sprint(rows), `{"late":true,"n":5}`) {
 		t.Errorf("%d letters, then rows %s", len(stored), rows)
 	}
 }
 
 func TestFailingOnOneOutputLeavesItsRecordAboveTheFence(t *testing.T) {
-	c, second := laketest.Catalog(t), `{"n":"bad"}`
+	c, second := icebergtest.Catalog(t), `{"n":"bad"}`
 	b := topology.New()
 	type item = topology.Record[[]byte, string]
 	icebergsink.ToRouted(topology.FlatMap(topology.Source(b, "in", serde.Bytes(), serde.String()), "two", func(_ context.Context, r item) ([]item, error) {
@@ -195,7 +195,7 @@ func TestFailingOnOneOutputLeavesItsRecordAboveTheFence(t *testing.T) {
 }
 
 func TestParkingIsRefused(t *testing.T) {
-	c := laketest.Catalog(t)
+	c := icebergtest.Catalog(t)
 	config := appConfig(c)
 	config.Brokers, config.Policy.Parking = []string{"127.0.0.1:1"}, &handlers.Parking{}
 	if _, err := processor.New(pipeline(t, "in", creating(c)), config); err == nil || !strings.Contains(err.Error(), "Parking") {
@@ -205,19 +205,19 @@ func TestParkingIsRefused(t *testing.T) {
 
 func TestIdleHourThenALoneLetterThenABurstOverTenYears(t *testing.T) {
 	const burst = 100_000
-	c := laketest.Catalog(t)
+	c := icebergtest.Catalog(t)
 	config := creating(c)
 	config.MaxBytes = 2 << 20
-	config.Layout = icebergsink.Layout{Schema: laketest.Fields(t, "at timestamptz"), PartitionBy: []string{"month(at)"}}
+	config.Layout = icebergsink.Layout{Schema: icebergtest.Fields(t, "at timestamptz"), PartitionBy: []string{"month(at)"}}
 	d := processortest.New(t, pipeline(t, "in", config), appConfig(c))
-	snapshots := func(name string) int { return len(laketest.Load(t, c, name).Metadata().Snapshots()) }
+	snapshots := func(name string) int { return len(icebergtest.Load(t, c, name).Metadata().Snapshots()) }
 	d.Advance(time.Hour)
 	if snapshots(events)+snapshots(deadLetters) != 0 {
 		t.Error("an idle stream made a snapshot")
 	}
 	d.Send(records(`{`)...)
 	d.Advance(time.Second)
-	if rows := laketest.Rows(t, c, deadLetters); len(rows) != 1 {
+	if rows := icebergtest.Rows(t, c, deadLetters); len(rows) != 1 {
 		t.Errorf("letters: %s", rows)
 	}
 
@@ -235,7 +235,7 @@ func TestIdleHourThenALoneLetterThenABurstOverTenYears(t *testing.T) {
 	d.Advance(time.Minute)
 	wantCommitted(t, d, 1+2*burst)
 	for name, want := range map[string]int{events: burst, deadLetters: burst + 1} {
-		if got := laketest.Load(t, c, name).CurrentSnapshot().Summary.Properties["total-records"]; got != fmt.Sprint(want) {
+		if got := icebergtest.Load(t, c, name).CurrentSnapshot().Summary.Properties["total-records"]; got != fmt.Sprint(want) {
 			t.Errorf("%s has %s rows", name, got)
 		}
 	}

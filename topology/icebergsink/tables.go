@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/spillway-streams/spillway/handlers"
-	"github.com/spillway-streams/spillway/internal/lake"
-	"github.com/spillway-streams/spillway/internal/lake/rows"
+	"github.com/spillway-streams/spillway/internal/iceberg"
+	"github.com/spillway-streams/spillway/internal/iceberg/rows"
 )
 
 const (
@@ -23,8 +23,8 @@ const (
 
 // target is one table as a writer knows it. Its Current is nil while the table does not exist.
 type target struct {
-	lake.Table
-	layout lake.Layout
+	iceberg.Table
+	layout iceberg.Layout
 	fixed  bool
 	// loadedAt is when the catalog was last asked because of a record.
 	loadedAt time.Time
@@ -52,7 +52,7 @@ func (w *writer) target(name string) *target {
 			w.sweep()
 		}
 		name = strings.Clone(name) // It may be part of a record.
-		t = &target{layout: w.layoutOf(name), fixed: slices.Contains(w.fixed, name), Table: lake.Table{
+		t = &target{layout: w.layoutOf(name), fixed: slices.Contains(w.fixed, name), Table: iceberg.Table{
 			Catalog: w.Catalog, Name: name, Logger: w.env.Logger,
 			Options: rows.Options{IgnoreUnknown: w.IgnoreUnknownFields, EpochUnit: w.EpochUnit},
 		}}
@@ -80,18 +80,18 @@ func (w *writer) openFixed(ctx context.Context) error {
 		switch {
 		case err != nil:
 		case t.Current == nil && !w.Create:
-			err = lake.Misconfigured(fmt.Errorf("%w: %s; create it, or set Create", ErrUnknownTable, name))
+			err = iceberg.Misconfigured(fmt.Errorf("%w: %s; create it, or set Create", ErrUnknownTable, name))
 		case t.Current == nil && t.layout.Schema != nil:
 			err = w.create(ctx, t, t.layout)
 		}
 		if err == nil && t.Current != nil {
 			// With EvolveSchema, a record may yet bring the column to partition by.
-			if err = w.partition(ctx, t); w.EvolveSchema && errors.Is(err, lake.ErrNoColumn) {
+			if err = w.partition(ctx, t); w.EvolveSchema && errors.Is(err, iceberg.ErrNoColumn) {
 				err = nil
 			}
 		}
 		if handlers.ClassOf(err) == handlers.ClassBadRecord {
-			return lake.Misconfigured(err)
+			return iceberg.Misconfigured(err)
 		} else if err != nil {
 			return err
 		}
@@ -119,7 +119,7 @@ func (w *writer) admit(t *target) error {
 		return nil
 	}
 	err := t.Check()
-	if _, letters := t.Current.Properties()[lake.LettersKey]; letters {
+	if _, letters := t.Current.Properties()[iceberg.LettersKey]; letters {
 		err = errors.New("it is a dead-letter table")
 	} else if err == nil && t.fixed {
 		err = w.unfilled(t.Current.Schema())
@@ -129,13 +129,13 @@ func (w *writer) admit(t *target) error {
 	}
 	t.forget()
 	if t.fixed {
-		return lake.Misconfigured(fmt.Errorf("table %s: %w", t.Name, err))
+		return iceberg.Misconfigured(fmt.Errorf("table %s: %w", t.Name, err))
 	}
-	t.unusable, t.loadedAt = lake.Refusal(ErrIllegalRoute, t.Name, err), time.Now()
+	t.unusable, t.loadedAt = iceberg.Refusal(ErrIllegalRoute, t.Name, err), time.Now()
 	return t.unusable
 }
 
-func (w *writer) create(ctx context.Context, t *target, layout lake.Layout) error {
+func (w *writer) create(ctx context.Context, t *target, layout iceberg.Layout) error {
 	// Records may not invent namespaces, or MaxTables would bound nothing.
 	if err := t.Create(ctx, layout, w.env.Group, t.fixed || namespaceOf(t.Name) == w.Namespace); err != nil {
 		return err
@@ -155,16 +155,16 @@ func (w *writer) ensure(ctx context.Context, t *target) (err error) {
 	case t.unusable != nil:
 		return t.unusable
 	case !w.Create && t.fixed:
-		return lake.Misconfigured(fmt.Errorf("%w: %s was dropped or renamed", ErrUnknownTable, t.Name))
+		return iceberg.Misconfigured(fmt.Errorf("%w: %s was dropped or renamed", ErrUnknownTable, t.Name))
 	case !w.Create:
-		return lake.Refusal(ErrUnknownTable, t.Name, errors.New("create it, or set Create"))
+		return iceberg.Refusal(ErrUnknownTable, t.Name, errors.New("create it, or set Create"))
 	}
 	// A record that would be refused anyway creates nothing.
 	layout := t.layout
 	if layout.Schema == nil {
 		layout, err = t.Infer(layout, &w.doc)
 	} else if _, unfit := rows.NewSchema(layout.Schema, t.Options).Encode(&w.doc, nil); unfit != nil && !w.evolvable(unfit) {
-		err = lake.Refusal(ErrConversion, t.Name, unfit)
+		err = iceberg.Refusal(ErrConversion, t.Name, unfit)
 	}
 	if err == nil && !t.fixed {
 		err = w.checkRoom(ctx, t)
@@ -209,7 +209,7 @@ func (w *writer) encode(ctx context.Context, t *target) (rows.Row, error) {
 	if w.evolvable(err) {
 		err = t.Evolve(ctx, t.layout, &w.doc)
 	} else if err != nil {
-		err = lake.Refusal(ErrConversion, t.Name, err)
+		err = iceberg.Refusal(ErrConversion, t.Name, err)
 	}
 	if err == nil {
 		err = w.partition(ctx, t)
@@ -221,7 +221,7 @@ func (w *writer) encode(ctx context.Context, t *target) (rows.Row, error) {
 		return rows.Row{}, err
 	}
 	if row, err = t.Schema.Encode(&w.doc, w.scratch); err != nil {
-		return rows.Row{}, lake.Refusal(ErrConversion, t.Name, err)
+		return rows.Row{}, iceberg.Refusal(ErrConversion, t.Name, err)
 	}
 	return row, nil
 }

@@ -18,15 +18,15 @@ import (
 
 	"github.com/spillway-streams/spillway/handlers"
 	"github.com/spillway-streams/spillway/handlers/deadletter/icebergtable"
-	"github.com/spillway-streams/spillway/internal/kafkatest"
-	"github.com/spillway-streams/spillway/internal/lake/laketest"
+	"github.com/spillway-streams/spillway/internal/iceberg/icebergtest"
+	"github.com/spillway-streams/spillway/internal/kafka/kafkatest"
 	"github.com/spillway-streams/spillway/topology"
 	"github.com/spillway-streams/spillway/topology/icebergsink"
 )
 
 func TestNewFieldInAListOfStructs(t *testing.T) {
-	c := laketest.Catalog(t)
-	laketest.Create(t, c, events, laketest.Fields(t, "n int", "at timestamptz",
+	c := icebergtest.Catalog(t)
+	icebergtest.Create(t, c, events, icebergtest.Fields(t, "n int", "at timestamptz",
 		`items {"type":"list","element-id":8,"element-required":false,"element":{"type":"struct","fields":[{"id":9,"name":"sku","type":"string","required":true}]}}`))
 	f := open(t, icebergsink.Config{Catalog: c, Tables: []string{events}, EvolveSchema: true})
 	f.add(`{"n":1,"items":[{"sku":"a","gift":null},null]}`).flush()
@@ -43,27 +43,27 @@ func TestNewFieldInAListOfStructs(t *testing.T) {
 }
 
 func TestTwoWritersAddColumnsAtOnce(t *testing.T) {
-	plain := laketest.Catalog(t)
-	c := &laketest.Faulty{Catalog: plain}
-	laketest.Create(t, c, events, laketest.Fields(t, "n long"))
+	plain := icebergtest.Catalog(t)
+	c := &icebergtest.Faulty{Catalog: plain}
+	icebergtest.Create(t, c, events, icebergtest.Fields(t, "n long"))
 	mine := open(t, icebergsink.Config{Catalog: c, Tables: []string{events}, EvolveSchema: true})
 	theirs := open(t, icebergsink.Config{Catalog: plain, Tables: []string{events}, EvolveSchema: true})
 	theirs.at.Partition = 1
-	c.Once(laketest.OpCommit, func(call func() error) error { theirs.add(`{"b":"x"}`); return call() })
+	c.Once(icebergtest.OpCommit, func(call func() error) error { theirs.add(`{"b":"x"}`); return call() })
 	mine.add(`{"a":1}`).flush()
 	theirs.flush()
 	wantRows(t, c, events, `{"a":1,"b":null,"n":null}`, `{"a":null,"b":"x","n":null}`)
 }
 
 func TestUnknownFieldIsRefusedUntilItsColumnIsAdded(t *testing.T) {
-	c := laketest.Catalog(t)
-	laketest.Create(t, c, events, laketest.Fields(t, "n long"))
+	c := icebergtest.Catalog(t)
+	icebergtest.Create(t, c, events, icebergtest.Fields(t, "n long"))
 	config, row := icebergsink.Config{Catalog: c, Tables: []string{events}}, `{"n":1,"SECRET":true}`
 	strict := open(t, config)
 	strict.refuses(row, icebergsink.ErrConversion, "no such column")
 	config.IgnoreUnknownFields = true
 	open(t, config).add(row).flush()
-	laketest.Alter(t, c, events, func(txn *table.Transaction) error {
+	icebergtest.Alter(t, c, events, func(txn *table.Transaction) error {
 		return txn.UpdateSchema(true, false).AddColumn([]string{"SECRET"}, iceberg.PrimitiveTypes.Bool, "", false, nil).Commit()
 	})
 	kafkatest.Eventually(t, "the column is seen", func() bool { return strict.try(row) == nil })
@@ -79,7 +79,7 @@ type order struct {
 }
 
 func TestCreatedTableHasItsLayout(t *testing.T) {
-	c := laketest.Catalog(t)
+	c := icebergtest.Catalog(t)
 	config := icebergsink.Config{
 		Catalog: c, Namespace: "a.b", Tables: []string{"given", "inferred"}, Create: true,
 		Layout: icebergsink.Layout{PartitionBy: []string{"days(at)", " bucket(id, 4) "}},
@@ -91,7 +91,7 @@ func TestCreatedTableHasItsLayout(t *testing.T) {
 		)}},
 	}
 	f := open(t, config)
-	if owner := laketest.Load(t, c, "a.b.given").Properties()["owner"]; owner != "sales" {
+	if owner := icebergtest.Load(t, c, "a.b.given").Properties()["owner"]; owner != "sales" {
 		t.Errorf("owner is %q", owner)
 	}
 	f.refuses(`{"id":1}`, icebergsink.ErrTableCreation, `partitioning by "at"`)
@@ -106,7 +106,7 @@ func TestCreatedTableHasItsLayout(t *testing.T) {
 
 func partitioning(t *testing.T, c icebergtable.Catalog, name string) string {
 	var names []string
-	spec := laketest.Load(t, c, name).Spec()
+	spec := icebergtest.Load(t, c, name).Spec()
 	for _, field := range spec.Fields() {
 		names = append(names, field.Name)
 	}
@@ -114,7 +114,7 @@ func partitioning(t *testing.T, c icebergtable.Catalog, name string) string {
 }
 
 func TestPartitionSpecEvolves(t *testing.T) {
-	c := laketest.Catalog(t)
+	c := icebergtest.Catalog(t)
 	config := creating(c)
 	config.EvolveSchema, config.EvolvePartitions = true, true
 	for offset, step := range []struct{ by, row, want string }{
@@ -135,13 +135,13 @@ func TestPartitionSpecEvolves(t *testing.T) {
 			t.Errorf("partitioned by %s, want %s", got, step.want)
 		}
 	}
-	if rows := laketest.Rows(t, c, events); len(rows) != 4 {
+	if rows := icebergtest.Rows(t, c, events); len(rows) != 4 {
 		t.Errorf("rows: %s", rows)
 	}
 }
 
 func TestAnyPartitionValueGivesAPlainPath(t *testing.T) {
-	c := laketest.Catalog(t)
+	c := icebergtest.Catalog(t)
 	config := creating(c)
 	config.Layout.PartitionBy = []string{"k"}
 	f := open(t, config)
@@ -151,14 +151,14 @@ func TestAnyPartitionValueGivesAPlainPath(t *testing.T) {
 	}
 	f.flush()
 	wantRows(t, c, events, want...)
-	tasks, err := laketest.Load(t, c, events).Scan(table.WithRowFilter(iceberg.EqualTo(iceberg.Reference("k"), "a/b"))).PlanFiles(t.Context())
+	tasks, err := icebergtest.Load(t, c, events).Scan(table.WithRowFilter(iceberg.EqualTo(iceberg.Reference("k"), "a/b"))).PlanFiles(t.Context())
 	if err != nil || len(tasks) != 1 || !strings.Contains(tasks[0].File.FilePath(), "/data/k=a_b/") {
 		t.Errorf("got %v, %v", tasks, err)
 	}
 }
 
 func TestFiltersFindRowsUnderEveryKindOfPartition(t *testing.T) {
-	c := laketest.Catalog(t)
+	c := icebergtest.Catalog(t)
 	for i, test := range []struct {
 		column, by string
 		values     []any
@@ -185,13 +185,13 @@ func TestFiltersFindRowsUnderEveryKindOfPartition(t *testing.T) {
 	} {
 		name := fmt.Sprintf("lake.t%d", i)
 		f := open(t, icebergsink.Config{Catalog: c, Tables: []string{name}, Create: true, Layout: icebergsink.Layout{
-			Schema: laketest.Fields(t, "v "+test.column), PartitionBy: []string{test.by},
+			Schema: icebergtest.Fields(t, "v "+test.column), PartitionBy: []string{test.by},
 			Properties: map[string]string{table.ManifestMinMergeCountKey: "2"},
 		}})
 		for commit, value := range append(test.values, nil) { // Every commit but the first merges manifests.
 			f.add(map[string]any{"v": value}).flush()
 			for _, wanted := range test.values[:min(commit+1, len(test.values))] {
-				if found := matching(t, laketest.Load(t, c, name), wanted); found != 1 {
+				if found := matching(t, icebergtest.Load(t, c, name), wanted); found != 1 {
 					t.Errorf("%s by %s, commit %d: %d rows have %v", test.column, test.by, commit, found, wanted)
 				}
 			}
@@ -225,25 +225,25 @@ func matching(t *testing.T, in *table.Table, value any) (rows int64) {
 
 func TestCatalogErrorsHaveTheirClass(t *testing.T) {
 	for _, test := range []struct {
-		op    laketest.Op
+		op    icebergtest.Op
 		cause error
 		class handlers.Class
 		kind  error
 	}{
-		{laketest.OpLoad, &url.Error{Op: "Get", URL: "SECRET", Err: io.EOF}, handlers.ClassOutage, icebergsink.ErrUnavailable},
-		{laketest.OpLoad, rest.ErrRESTError, handlers.ClassOutage, icebergsink.ErrUnavailable},
-		{laketest.OpLoad, rest.ErrOAuthError, handlers.ClassOutage, icebergsink.ErrUnavailable},
-		{laketest.OpLoad, rest.ErrUnauthorized, handlers.ClassFatal, handlers.ErrUnauthorized},
-		{laketest.OpLoad, rest.ErrBadRequest, handlers.ClassBadRecord, icebergsink.ErrIllegalRoute},
-		{laketest.OpCreate, rest.ErrBadRequest, handlers.ClassBadRecord, icebergsink.ErrTableCreation},
-		{laketest.OpCreate, rest.ErrForbidden, handlers.ClassFatal, icebergsink.ErrTableCreation},
-		{laketest.OpCreate, errors.New("quota"), handlers.ClassOutage, icebergsink.ErrTableCreation},
-		{laketest.OpCommit, rest.ErrBadRequest, handlers.ClassBadRecord, icebergsink.ErrSchemaEvolution},
-		{laketest.OpCommit, rest.ErrCommitStateUnknown, handlers.ClassOutage, icebergsink.ErrUnavailable},
+		{icebergtest.OpLoad, &url.Error{Op: "Get", URL: "SECRET", Err: io.EOF}, handlers.ClassOutage, icebergsink.ErrUnavailable},
+		{icebergtest.OpLoad, rest.ErrRESTError, handlers.ClassOutage, icebergsink.ErrUnavailable},
+		{icebergtest.OpLoad, rest.ErrOAuthError, handlers.ClassOutage, icebergsink.ErrUnavailable},
+		{icebergtest.OpLoad, rest.ErrUnauthorized, handlers.ClassFatal, handlers.ErrUnauthorized},
+		{icebergtest.OpLoad, rest.ErrBadRequest, handlers.ClassBadRecord, icebergsink.ErrIllegalRoute},
+		{icebergtest.OpCreate, rest.ErrBadRequest, handlers.ClassBadRecord, icebergsink.ErrTableCreation},
+		{icebergtest.OpCreate, rest.ErrForbidden, handlers.ClassFatal, icebergsink.ErrTableCreation},
+		{icebergtest.OpCreate, errors.New("quota"), handlers.ClassOutage, icebergsink.ErrTableCreation},
+		{icebergtest.OpCommit, rest.ErrBadRequest, handlers.ClassBadRecord, icebergsink.ErrSchemaEvolution},
+		{icebergtest.OpCommit, rest.ErrCommitStateUnknown, handlers.ClassOutage, icebergsink.ErrUnavailable},
 	} {
-		c := &laketest.Faulty{Catalog: laketest.Catalog(t)}
+		c := &icebergtest.Faulty{Catalog: icebergtest.Catalog(t)}
 		f := open(t, icebergsink.Config{Catalog: c, Namespace: "lake", RouteField: "to", Create: true, EvolveSchema: true})
-		c.Set(func(op laketest.Op, call func() error) error {
+		c.Set(func(op icebergtest.Op, call func() error) error {
 			if op == test.op {
 				return fmt.Errorf("SECRET: %w", test.cause)
 			}
@@ -263,10 +263,10 @@ func TestCatalogErrorsHaveTheirClass(t *testing.T) {
 }
 
 func TestSettingsThatNoRecordCouldSatisfyFailAtStart(t *testing.T) {
-	c := laketest.Catalog(t)
-	laketest.Create(t, c, events, laketest.Fields(t, "id long"))
-	laketest.Create(t, c, "lake.strict", laketest.Fields(t, "other long!"))
-	laketest.Create(t, c, "lake.orc", laketest.Fields(t, "id long"), catalog.WithProperties(iceberg.Properties{table.WriteFormatDefaultKey: "orc"}))
+	c := icebergtest.Catalog(t)
+	icebergtest.Create(t, c, events, icebergtest.Fields(t, "id long"))
+	icebergtest.Create(t, c, "lake.strict", icebergtest.Fields(t, "other long!"))
+	icebergtest.Create(t, c, "lake.orc", icebergtest.Fields(t, "id long"), catalog.WithProperties(iceberg.Properties{table.WriteFormatDefaultKey: "orc"}))
 	type config = icebergsink.Config
 	partitionBy := func(entries ...string) func(*config) {
 		return func(c *config) { c.EvolvePartitions, c.Layout.PartitionBy = true, entries }
@@ -285,9 +285,9 @@ func TestSettingsThatNoRecordCouldSatisfyFailAtStart(t *testing.T) {
 		"choose one":             func(c *config) { c.EvolveSchema, c.IgnoreUnknownFields = true, true },
 		"EpochUnit":              func(c *config) { c.EpochUnit = time.Hour },
 		"MaxTables is negative":  func(c *config) { c.MaxTables = -1 },
-		"no effect without":      func(c *config) { c.Layout.Schema = laketest.Fields(t, "id long") },
+		"no effect without":      func(c *config) { c.Layout.Schema = icebergtest.Fields(t, "id long") },
 		"no record goes":         func(c *config) { c.Layouts = map[string]icebergsink.Layout{"lake.typo": {}} },
-		"struct with no fields":  func(c *config) { c.Create, c.Layout.Schema = true, laketest.Fields(t) },
+		"struct with no fields":  func(c *config) { c.Create, c.Layout.Schema = true, icebergtest.Fields(t) },
 		"format version":         func(c *config) { c.Create, c.Layout.Properties = true, map[string]string{"format-version": "x"} },
 		"no file can be written": func(c *config) {
 			c.Create, c.Layout.Properties = true, map[string]string{table.DefaultWriteMetricsModeKey: "some"}

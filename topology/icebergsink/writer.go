@@ -12,8 +12,8 @@ import (
 	"github.com/apache/iceberg-go"
 
 	"github.com/spillway-streams/spillway/handlers"
-	"github.com/spillway-streams/spillway/internal/lake"
-	"github.com/spillway-streams/spillway/internal/lake/rows"
+	tables "github.com/spillway-streams/spillway/internal/iceberg"
+	"github.com/spillway-streams/spillway/internal/iceberg/rows"
 	"github.com/spillway-streams/spillway/topology"
 )
 
@@ -62,7 +62,7 @@ func newWriter(s *settings, env topology.SinkEnv) *writer {
 // add makes a row for each of the record's tables before it adds any, so a refusal leaves none behind.
 func (w *writer) add(ctx context.Context, value any, named []string, at topology.Position) error {
 	if err := w.doc.Load(value); err != nil {
-		return lake.Refusal(ErrConversion, "", err)
+		return tables.Refusal(ErrConversion, "", err)
 	}
 	names, err := w.tablesFor(named)
 	if err != nil {
@@ -152,19 +152,19 @@ func (t *target) flush(ctx context.Context) (err error) {
 }
 
 // plan returns the batch's rows that are above their fences, and the fences that they move.
-func (t *target) plan() (lake.Addition, error) {
-	added := lake.Addition{Rows: make([]rows.Row, 0, len(t.pending)), Properties: iceberg.Properties{}}
+func (t *target) plan() (tables.Addition, error) {
+	added := tables.Addition{Rows: make([]rows.Row, 0, len(t.pending)), Properties: iceberg.Properties{}}
 	next := map[*source]int64{}
 	for _, row := range t.pending {
 		if held, err := t.holds(row.from, row.offset); err != nil {
-			return lake.Addition{}, err
+			return tables.Addition{}, err
 		} else if !held {
 			added.Rows = append(added.Rows, row.Row)
 			next[row.from] = max(next[row.from], row.offset+1)
 		}
 	}
 	if len(added.Rows) > 0 && t.generation != t.Generation {
-		return lake.Addition{}, lake.Trouble("committing to a table", rows.ErrStale)
+		return tables.Addition{}, tables.Trouble("committing to a table", rows.ErrStale)
 	}
 	for from, offset := range next {
 		added.Properties[from.key] = strconv.FormatInt(offset, 10)

@@ -10,8 +10,8 @@ import (
 	"go.opentelemetry.io/otel/attribute"
 
 	"github.com/spillway-streams/spillway/handlers"
-	"github.com/spillway-streams/spillway/internal/names"
-	"github.com/spillway-streams/spillway/internal/readout"
+	"github.com/spillway-streams/spillway/internal/base/names"
+	"github.com/spillway-streams/spillway/internal/observe/metrictest"
 	"github.com/spillway-streams/spillway/metrics"
 )
 
@@ -24,8 +24,8 @@ func printTable(text *strings.Builder, title string, rows []string) {
 }
 
 // group sorts an instrument's series by the values of some attributes, joined with tabs.
-func group(points readout.Points, name string, keys ...attribute.Key) (labels []string, groups map[string]readout.Points) {
-	groups = map[string]readout.Points{}
+func group(points metrictest.Points, name string, keys ...attribute.Key) (labels []string, groups map[string]metrictest.Points) {
+	groups = map[string]metrictest.Points{}
 	for _, p := range points.Select(name) {
 		cells := make([]string, len(keys))
 		for i, key := range keys {
@@ -37,7 +37,7 @@ func group(points readout.Points, name string, keys ...attribute.Key) (labels []
 	return slices.Sorted(maps.Keys(groups)), groups
 }
 
-func printOutcomes(text *strings.Builder, points readout.Points) {
+func printOutcomes(text *strings.Builder, points metrictest.Points) {
 	rows := []string{"TOPIC\tTYPE\tPROCESSED\tFILTERED\tSKIPPED\tDEAD-LETTERED"}
 	labels, groups := group(points, metrics.Records, metrics.TopicKey, metrics.TypeKey)
 	for _, label := range labels {
@@ -49,7 +49,7 @@ func printOutcomes(text *strings.Builder, points readout.Points) {
 	printTable(text, "Outcomes", rows)
 }
 
-func printFailures(text *strings.Builder, points readout.Points) {
+func printFailures(text *strings.Builder, points metrictest.Points) {
 	rows := []string{"TOPIC\tSTAGE\tERROR\tDECISION\tATTEMPTS"}
 	labels, groups := group(points, metrics.Failures, metrics.TopicKey, metrics.StageKey, metrics.ErrorTypeKey, metrics.DecisionKey)
 	for _, label := range labels {

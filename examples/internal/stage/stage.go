@@ -17,8 +17,8 @@ import (
 
 	"github.com/spillway-streams/spillway/handlers"
 	"github.com/spillway-streams/spillway/handlers/deadletter"
-	"github.com/spillway-streams/spillway/internal/devbroker"
-	"github.com/spillway-streams/spillway/internal/readout"
+	"github.com/spillway-streams/spillway/internal/dev/devbroker"
+	"github.com/spillway-streams/spillway/internal/observe/metrictest"
 	"github.com/spillway-streams/spillway/metrics"
 	"github.com/spillway-streams/spillway/processor"
 	"github.com/spillway-streams/spillway/record"
@@ -88,7 +88,7 @@ func Run(ctx context.Context, out io.Writer, play Play) error {
 	return err
 }
 
-func runUntilDone(ctx context.Context, app *processor.App, reader sdkmetric.Reader, records int) (readout.Points, error) {
+func runUntilDone(ctx context.Context, app *processor.App, reader sdkmetric.Reader, records int) (metrictest.Points, error) {
 	running, stop := context.WithCancel(ctx)
 	defer stop()
 	result := make(chan error, 1)
@@ -96,7 +96,7 @@ func runUntilDone(ctx context.Context, app *processor.App, reader sdkmetric.Read
 	for {
 		var collected metricdata.ResourceMetrics
 		err := reader.Collect(ctx, &collected)
-		if points := readout.Of(&collected); err != nil || points.Sum(metrics.Records) >= int64(records) {
+		if points := metrictest.Of(&collected); err != nil || points.Sum(metrics.Records) >= int64(records) {
 			stop()
 			return points, errors.Join(err, <-result)
 		}

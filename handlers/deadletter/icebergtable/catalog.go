@@ -20,7 +20,7 @@ import (
 	"github.com/apache/iceberg-go/table"
 	_ "modernc.org/sqlite" // The embedded catalog's driver.
 
-	"github.com/spillway-streams/spillway/internal/lake"
+	tables "github.com/spillway-streams/spillway/internal/iceberg"
 )
 
 // Catalog is the part of iceberg-go's catalog.Catalog that Spillway uses. Each of that library's
@@ -62,11 +62,11 @@ func NewCatalog(config CatalogConfig) (*Connection, error) {
 	}
 	if config.Dir != "" {
 		if err := c.embed(config.Dir); err != nil {
-			return nil, lake.Misconfigured(err)
+			return nil, tables.Misconfigured(err)
 		}
 	}
 	if err := checkProperties(c.properties); err != nil {
-		return nil, lake.Misconfigured(err)
+		return nil, tables.Misconfigured(err)
 	}
 	return c, nil
 }

@@ -14,8 +14,8 @@ import (
 
 	"github.com/spillway-streams/spillway/handlers"
 	"github.com/spillway-streams/spillway/handlers/deadletter/icebergtable"
-	"github.com/spillway-streams/spillway/internal/errinfo"
-	"github.com/spillway-streams/spillway/internal/lake/laketest"
+	"github.com/spillway-streams/spillway/internal/base/errinfo"
+	"github.com/spillway-streams/spillway/internal/iceberg/icebergtest"
 )
 
 var _ icebergtable.Catalog = catalog.Catalog(nil)
@@ -44,7 +44,7 @@ func TestCatalogThatCanHoldNoTableFailsAtStart(t *testing.T) {
 		{Type: "sql", URI: t.TempDir() + "/no-warehouse.db", Properties: sqlite},
 		{Dir: t.TempDir(), Warehouse: "unheard-of://bucket"},
 	} {
-		_, err := icebergtable.New(icebergtable.Config{Catalog: laketest.Open(t, config)}).Open(t.Context(), env)
+		_, err := icebergtable.New(icebergtable.Config{Catalog: icebergtest.Open(t, config)}).Open(t.Context(), env)
 		if handlers.ClassOf(err) != handlers.ClassFatal || !errors.Is(err, icebergtable.ErrMisconfigured) {
 			t.Errorf("got %v", err)
 		}
@@ -54,7 +54,7 @@ func TestCatalogThatCanHoldNoTableFailsAtStart(t *testing.T) {
 func TestUntrustedCertificateIsFatal(t *testing.T) {
 	server := httptest.NewTLSServer(http.NotFoundHandler())
 	defer server.Close()
-	_, err := laketest.Open(t, icebergtable.CatalogConfig{Type: "rest", URI: server.URL}).Open(t.Context())
+	_, err := icebergtest.Open(t, icebergtable.CatalogConfig{Type: "rest", URI: server.URL}).Open(t.Context())
 	if handlers.ClassOf(err) != handlers.ClassFatal || !strings.Contains(errinfo.SafeText(err), "not trusted") {
 		t.Errorf("got %v", err)
 	}
@@ -75,7 +75,7 @@ func TestRESTCatalogConnectsOnceItIsUpAndKeepsRenewingItsToken(t *testing.T) {
 		}
 	}))
 	defer server.Close()
-	c := laketest.Open(t, icebergtable.CatalogConfig{Type: "rest", URI: server.URL, Properties: map[string]string{"credential": "app:SECRET"}})
+	c := icebergtest.Open(t, icebergtable.CatalogConfig{Type: "rest", URI: server.URL, Properties: map[string]string{"credential": "app:SECRET"}})
 	for code, class := range map[int32]handlers.Class{
 		429: handlers.ClassOutage, 503: handlers.ClassOutage, 400: handlers.ClassFatal, 401: handlers.ClassFatal, 403: handlers.ClassFatal,
 	} {

@@ -13,7 +13,7 @@ import (
 	"github.com/apache/iceberg-go/catalog/rest"
 	"github.com/apache/iceberg-go/table"
 
-	"github.com/spillway-streams/spillway/internal/lake"
+	tables "github.com/spillway-streams/spillway/internal/iceberg"
 )
 
 // Connection is a catalog that connects when it is first used, and again if that failed.
@@ -38,16 +38,16 @@ func (c *Connection) Open(ctx context.Context) (catalog.Catalog, error) {
 		return nil, ctx.Err()
 	}
 	if c.closed {
-		return nil, lake.Misconfigured(errors.New("the catalog was closed while in use"))
+		return nil, tables.Misconfigured(errors.New("the catalog was closed while in use"))
 	}
 	if c.opened != nil {
 		return c.opened, nil
 	}
 	if c.dir != "" {
 		if err := os.MkdirAll(c.dir, 0o750); errors.Is(err, syscall.ENOTDIR) {
-			return nil, lake.Misconfigured(err)
+			return nil, tables.Misconfigured(err)
 		} else if err != nil {
-			return nil, lake.Trouble("creating the catalog's directory", err)
+			return nil, tables.Trouble("creating the catalog's directory", err)
 		}
 	}
 	// A REST catalog keeps this context to renew its token, so it must outlive the call.
@@ -59,9 +59,9 @@ func (c *Connection) Open(ctx context.Context) (catalog.Catalog, error) {
 	}
 	if err != nil {
 		if release(); errors.Is(err, rest.ErrBadRequest) {
-			return nil, fmt.Errorf("%w: %w", lake.Misconfigured(errors.New("the catalog refused the settings; check its warehouse")), err)
+			return nil, fmt.Errorf("%w: %w", tables.Misconfigured(errors.New("the catalog refused the settings; check its warehouse")), err)
 		}
-		return nil, lake.Trouble("connecting to the catalog", err)
+		return nil, tables.Trouble("connecting to the catalog", err)
 	}
 	c.opened, c.release = opened, release
 	return opened, nil

@@ -15,7 +15,7 @@ import (
 	"github.com/apache/iceberg-go/table"
 
 	"github.com/spillway-streams/spillway/handlers"
-	"github.com/spillway-streams/spillway/internal/lake"
+	tables "github.com/spillway-streams/spillway/internal/iceberg"
 )
 
 // pageRows is the most letters in a Page.
@@ -76,20 +76,20 @@ func (r *reading) parse(cursor Cursor) (int64, error) {
 			return 0, nil
 		}
 	}
-	return 0, lake.Misconfigured(errors.New("the cursor is not one that this version of Read returns"))
+	return 0, tables.Misconfigured(errors.New("the cursor is not one that this version of Read returns"))
 }
 
 func (r *reading) run(ctx context.Context, catalog Catalog, name string, after Cursor) error {
 	if err := (&sink{config: Config{Catalog: catalog, Table: cmp.Or(name, ".")}}).Validate(); err != nil {
 		return err
 	}
-	source := lake.Table{Catalog: catalog, Name: name}
+	source := tables.Table{Catalog: catalog, Name: name}
 	if err := source.Load(ctx); err != nil {
 		return err
 	}
 	current := source.Current
 	if err := checkSchema(current); err != nil {
-		return lake.Misconfigured(fmt.Errorf("dead-letter table %s: %w", name, err))
+		return tables.Misconfigured(fmt.Errorf("dead-letter table %s: %w", name, err))
 	}
 	r.prefix = "v1:" + current.Metadata().TableUUID().String() + ":"
 	through, err := r.parse(after)
@@ -106,7 +106,7 @@ func (r *reading) run(ctx context.Context, catalog Catalog, name string, after C
 	if err := r.scan(ctx, current, through); errors.Is(err, errStopped) {
 		return err
 	} else if err != nil {
-		return lake.Trouble("reading letters", err)
+		return tables.Trouble("reading letters", err)
 	}
 	return r.emit(nil, last)
 }

@@ -9,31 +9,31 @@ import (
 	"github.com/spillway-streams/spillway/handlers"
 	"github.com/spillway-streams/spillway/handlers/deadletter"
 	"github.com/spillway-streams/spillway/handlers/deadletter/icebergtable"
-	"github.com/spillway-streams/spillway/internal/lake/laketest"
+	"github.com/spillway-streams/spillway/internal/iceberg/icebergtest"
 )
 
 func TestCursorOutlivesCompactionAndExpiry(t *testing.T) {
-	c := laketest.Catalog(t)
+	c := icebergtest.Catalog(t)
 	writer := open(t, icebergtable.Config{Catalog: c})
-	none, cursor := laketest.Letters(t, c, standard, "")
+	none, cursor := icebergtest.Letters(t, c, standard, "")
 	same(t, none, nil)
 	must(t, writer.Write(t.Context(), letters(0, 3)))
-	_, cursor = laketest.Letters(t, c, standard, cursor)
+	_, cursor = icebergtest.Letters(t, c, standard, cursor)
 
 	must(t, writer.Write(t.Context(), letters(3, 6)))
-	must(t, laketest.Compact(t.Context(), c, standard))
+	must(t, icebergtest.Compact(t.Context(), c, standard))
 	must(t, writer.Write(t.Context(), letters(6, 7)))
-	laketest.Alter(t, c, standard, func(txn *table.Transaction) error { return txn.ExpireSnapshots(table.WithRetainLast(1)) })
-	got, cursor := laketest.Letters(t, c, standard, cursor)
+	icebergtest.Alter(t, c, standard, func(txn *table.Transaction) error { return txn.ExpireSnapshots(table.WithRetainLast(1)) })
+	got, cursor := icebergtest.Letters(t, c, standard, cursor)
 	same(t, got, letters(3, 7))
 
-	must(t, laketest.Compact(t.Context(), c, standard))
-	none, _ = laketest.Letters(t, c, standard, cursor)
+	must(t, icebergtest.Compact(t.Context(), c, standard))
+	none, _ = icebergtest.Letters(t, c, standard, cursor)
 	same(t, none, nil)
 }
 
 func TestReadingOnFromAnyPageMissesNothing(t *testing.T) {
-	c, all := laketest.Catalog(t), letters(0, 1200)
+	c, all := icebergtest.Catalog(t), letters(0, 1200)
 	for i := range all { // Two files of one commit then have interleaved numbers.
 		all[i].FailedAt = all[i].FailedAt.AddDate(0, 0, i%2)
 	}
@@ -49,7 +49,7 @@ func TestReadingOnFromAnyPageMissesNothing(t *testing.T) {
 		for _, l := range page.Letters {
 			seen[l.ID] = true
 		}
-		rest, _ := laketest.Letters(t, c, standard, page.Next)
+		rest, _ := icebergtest.Letters(t, c, standard, page.Next)
 		total := len(seen)
 		for _, l := range rest {
 			if !seen[l.ID] {
@@ -70,7 +70,7 @@ func TestReadingOnFromAnyPageMissesNothing(t *testing.T) {
 }
 
 func TestReadSaysWhatIsWrong(t *testing.T) {
-	c := laketest.Catalog(t)
+	c := icebergtest.Catalog(t)
 	must(t, open(t, coordinates(t, c)).Write(t.Context(), []handlers.Letter{letter(0)}))
 	for _, test := range []struct {
 		table  string
@@ -91,7 +91,7 @@ func TestReadSaysWhatIsWrong(t *testing.T) {
 		}
 	}
 
-	_, batches, err := laketest.Load(t, c, "shop.where").Scan().ToArrowRecords(t.Context())
+	_, batches, err := icebergtest.Load(t, c, "shop.where").Scan().ToArrowRecords(t.Context())
 	must(t, err)
 	for batch, err := range batches {
 		must(t, err)

@@ -11,8 +11,8 @@ import (
 	"github.com/apache/iceberg-go/table"
 
 	"github.com/spillway-streams/spillway/handlers"
-	"github.com/spillway-streams/spillway/internal/lake"
-	"github.com/spillway-streams/spillway/internal/lake/rows"
+	tables "github.com/spillway-streams/spillway/internal/iceberg"
+	"github.com/spillway-streams/spillway/internal/iceberg/rows"
 )
 
 const (
@@ -82,7 +82,7 @@ func defaultProperties() map[string]string {
 
 // checkSchema says why t cannot hold whole letters. It may have further optional columns.
 func checkSchema(t *table.Table) error {
-	if version, marked := t.Properties()[lake.LettersKey]; version == customVersion {
+	if version, marked := t.Properties()[tables.LettersKey]; version == customVersion {
 		return errors.New("it has a schema of its own, which does not hold whole letters")
 	} else if marked && version != schemaVersion {
 		return fmt.Errorf("its schema has version %q, and this Spillway knows version %s; upgrade Spillway", version, schemaVersion)

@@ -20,17 +20,17 @@ import (
 
 	"github.com/spillway-streams/spillway/handlers"
 	"github.com/spillway-streams/spillway/handlers/deadletter"
-	"github.com/spillway-streams/spillway/internal/lake"
+	tables "github.com/spillway-streams/spillway/internal/iceberg"
 )
 
 // Causes, for errors.Is. Package icebergsink exports the same values.
 var (
 	// ErrUnavailable means that the catalog or the storage failed. It is an outage.
-	ErrUnavailable = lake.ErrUnavailable
+	ErrUnavailable = tables.ErrUnavailable
 	// ErrUnknownTable means that the catalog has no such table.
-	ErrUnknownTable = lake.ErrUnknownTable
+	ErrUnknownTable = tables.ErrUnknownTable
 	// ErrMisconfigured means that the settings, or the table that they name, could hold no letter.
-	ErrMisconfigured = lake.ErrMisconfigured
+	ErrMisconfigured = tables.ErrMisconfigured
 )
 
 // Config describes a dead-letter table. Only Catalog is required.
@@ -79,7 +79,7 @@ func (s *sink) Validate() error {
 		mistakes = append(mistakes, errors.New("icebergtable needs a Catalog"))
 	}
 	for _, name := range []string{c.Table, c.Fallback} {
-		if err := lake.CheckName(name); name != "" && err != nil {
+		if err := tables.CheckName(name); name != "" && err != nil {
 			mistakes = append(mistakes, fmt.Errorf("%q is no table name: %w", name, err))
 		}
 	}
@@ -91,12 +91,12 @@ func (s *sink) Validate() error {
 	default:
 		mistakes = append(mistakes, s.layout().Check())
 	}
-	return lake.Misconfigured(errors.Join(mistakes...))
+	return tables.Misconfigured(errors.Join(mistakes...))
 }
 
-func (s *sink) layout() lake.Layout {
+func (s *sink) layout() tables.Layout {
 	c := &s.config
-	layout := lake.Layout{Schema: c.Schema, PartitionBy: c.PartitionBy, Properties: map[string]string{}}
+	layout := tables.Layout{Schema: c.Schema, PartitionBy: c.PartitionBy, Properties: map[string]string{}}
 	if c.Row == nil {
 		layout.Schema, layout.Properties = Schema(), defaultProperties()
 		if c.PartitionBy == nil {
@@ -114,15 +114,15 @@ func (s *sink) Open(ctx context.Context, env handlers.SinkEnv) (handlers.SinkWri
 	if err := s.Validate(); err != nil {
 		return nil, err
 	}
-	standard := lake.SafeName(env.App) + ".dead_letters"
+	standard := tables.SafeName(env.App) + ".dead_letters"
 	name := cmp.Or(s.config.Table, standard)
-	if err := lake.CheckName(name); err != nil {
-		return nil, lake.Misconfigured(fmt.Errorf("%q is no table name: %w; set icebergtable's Table or Fallback", name, err))
+	if err := tables.CheckName(name); err != nil {
+		return nil, tables.Misconfigured(fmt.Errorf("%q is no table name: %w; set icebergtable's Table or Fallback", name, err))
 	}
 	if s.config.Row != nil && name == cmp.Or(s.config.Fallback, standard) {
-		return nil, lake.Misconfigured(fmt.Errorf("%s is the table for the letters that your schema refuses; choose another Table or Fallback", name))
+		return nil, tables.Misconfigured(fmt.Errorf("%s is the table for the letters that your schema refuses; choose another Table or Fallback", name))
 	}
-	w := &writer{sink: s, group: env.Group, table: &lake.Table{Catalog: s.config.Catalog, Name: name, Logger: env.Logger}}
+	w := &writer{sink: s, group: env.Group, table: &tables.Table{Catalog: s.config.Catalog, Name: name, Logger: env.Logger}}
 	if err := w.prepare(ctx); err != nil {
 		return nil, err
 	}

@@ -21,8 +21,8 @@ import (
 	"github.com/spillway-streams/spillway/handlers"
 	"github.com/spillway-streams/spillway/handlers/deadletter"
 	"github.com/spillway-streams/spillway/handlers/deadletter/icebergtable"
-	"github.com/spillway-streams/spillway/internal/lake/laketest"
-	"github.com/spillway-streams/spillway/internal/sinktest"
+	"github.com/spillway-streams/spillway/internal/dev/sinktest"
+	"github.com/spillway-streams/spillway/internal/iceberg/icebergtest"
 	"github.com/spillway-streams/spillway/record"
 )
 
@@ -30,7 +30,7 @@ const standard = "shop.dead_letters"
 
 var (
 	env  = handlers.SinkEnv{App: "shop", Stream: "orders", Group: "shop.orders", Topic: "orders"}
-	must = laketest.Must
+	must = icebergtest.Must
 )
 
 func letter(offset int64) handlers.Letter {
@@ -68,22 +68,22 @@ func same(t *testing.T, got, want []handlers.Letter) {
 
 func holds(t *testing.T, c icebergtable.Catalog, name string, want []handlers.Letter) {
 	t.Helper()
-	got, _ := laketest.Letters(t, c, name, "")
+	got, _ := icebergtest.Letters(t, c, name, "")
 	same(t, got, want)
 }
 
 func TestConformance(t *testing.T) {
 	sinktest.Run(t, func(t *testing.T) sinktest.Subject {
-		plain := laketest.Catalog(t)
-		c := &laketest.Faulty{Catalog: plain}
+		plain := icebergtest.Catalog(t)
+		c := &icebergtest.Faulty{Catalog: plain}
 		return sinktest.Subject{
 			Sink: icebergtable.New(icebergtable.Config{Catalog: c}),
 			Read: func() []handlers.Letter {
-				stored, _ := laketest.Letters(t, plain, "app.dead_letters", "")
+				stored, _ := icebergtest.Letters(t, plain, "app.dead_letters", "")
 				return stored
 			},
 			Break: func() func() {
-				c.Set(func(laketest.Op, func() error) error { return io.ErrUnexpectedEOF })
+				c.Set(func(icebergtest.Op, func() error) error { return io.ErrUnexpectedEOF })
 				return func() { c.Set(nil) }
 			},
 		}
@@ -91,7 +91,7 @@ func TestConformance(t *testing.T) {
 }
 
 func TestWholeLetterComesBack(t *testing.T) {
-	c, want := laketest.Catalog(t), letters(0, 5)
+	c, want := icebergtest.Catalog(t), letters(0, 5)
 	want[0].Record.Key, want[0].Record.Value = []byte{}, nil
 	want[1].Record.Key, want[1].Record.Value = []byte{0xff, 0}, []byte{}
 	want[1].Record.Headers = record.NewHeaders(record.Text("a", "1"), record.Header{Key: "a"}, record.Text("", ""), record.Text("\xff", "\xfe"))
@@ -103,13 +103,13 @@ func TestWholeLetterComesBack(t *testing.T) {
 	last.ErrorChain, last.Trimmed, last.Redrives, last.RedriveTopic = []string{"outer", "", "inner"}, true, 2, "again"
 	must(t, open(t, icebergtable.Config{Catalog: c}).Write(t.Context(), want))
 	holds(t, c, standard, want)
-	if files := laketest.Files(t, laketest.Load(t, c, standard), ".parquet"); files != 2 {
+	if files := icebergtest.Files(t, icebergtest.Load(t, c, standard), ".parquet"); files != 2 {
 		t.Errorf("%d files for two failure days", files)
 	}
 }
 
 func TestDiagnosticsThatAreNotUTF8StayReadable(t *testing.T) {
-	c, l := laketest.Catalog(t), letter(0)
+	c, l := icebergtest.Catalog(t), letter(0)
 	l.ErrorMessage, l.ErrorChain, l.MessageType = "bad \xff", []string{"\xff"}, "\xff"
 	must(t, open(t, icebergtable.Config{Catalog: c}).Write(t.Context(), []handlers.Letter{l}))
 	l.ErrorMessage, l.ErrorChain, l.MessageType = "bad \uFFFD", []string{"\uFFFD"}, "\uFFFD"
@@ -117,10 +117,10 @@ func TestDiagnosticsThatAreNotUTF8StayReadable(t *testing.T) {
 }
 
 func TestOneRowPerID(t *testing.T) {
-	c := laketest.Catalog(t)
+	c := icebergtest.Catalog(t)
 	config := icebergtable.Config{Catalog: c}
 	must(t, open(t, config).Write(t.Context(), append(letters(5, 10), letter(5))))
-	must(t, laketest.Compact(t.Context(), c, standard))
+	must(t, icebergtest.Compact(t.Context(), c, standard))
 
 	// After a crash the same letters fail again, on another day. A redriven one has a new id.
 	again, redriven := letters(0, 12), letter(5)
@@ -131,43 +131,43 @@ func TestOneRowPerID(t *testing.T) {
 	must(t, open(t, config).Write(t.Context(), append(again, redriven)))
 	holds(t, c, standard, append(letters(0, 12), redriven))
 
-	before := laketest.Load(t, c, standard).MetadataLocation()
+	before := icebergtest.Load(t, c, standard).MetadataLocation()
 	must(t, open(t, config).Write(t.Context(), letters(0, 12)))
 	must(t, open(t, config).Write(t.Context(), nil))
-	if laketest.Load(t, c, standard).MetadataLocation() != before {
+	if icebergtest.Load(t, c, standard).MetadataLocation() != before {
 		t.Error("a batch with nothing new made a commit")
 	}
 }
 
 func TestLostReplyRepeatsNoLetter(t *testing.T) {
-	c := &laketest.Faulty{Catalog: laketest.Catalog(t)}
+	c := &icebergtest.Faulty{Catalog: icebergtest.Catalog(t)}
 	writer := open(t, icebergtable.Config{Catalog: c})
-	c.Once(laketest.OpCommit, func(call func() error) error { return errors.Join(call(), io.ErrUnexpectedEOF) })
+	c.Once(icebergtest.OpCommit, func(call func() error) error { return errors.Join(call(), io.ErrUnexpectedEOF) })
 	must(t, writer.Write(t.Context(), letters(0, 3)))
 	holds(t, c, standard, letters(0, 3))
 }
 
 func TestRivalThatCommitsFirstLeavesNoRepeatAndNoOrphan(t *testing.T) {
-	plain := laketest.Catalog(t)
-	c := &laketest.Faulty{Catalog: plain}
+	plain := icebergtest.Catalog(t)
+	c := &icebergtest.Faulty{Catalog: plain}
 	writer, rival := open(t, icebergtable.Config{Catalog: c}), open(t, icebergtable.Config{Catalog: plain})
 	var cursor icebergtable.Cursor
-	c.Once(laketest.OpCommit, func(call func() error) error {
+	c.Once(icebergtest.OpCommit, func(call func() error) error {
 		must(t, rival.Write(t.Context(), letters(2, 7)))
-		_, cursor = laketest.Letters(t, plain, standard, "")
+		_, cursor = icebergtest.Letters(t, plain, standard, "")
 		return call()
 	})
 	must(t, writer.Write(t.Context(), letters(0, 4)))
 	holds(t, c, standard, letters(0, 7))
-	late, _ := laketest.Letters(t, c, standard, cursor)
+	late, _ := icebergtest.Letters(t, c, standard, cursor)
 	same(t, late, letters(0, 2))
-	if files := laketest.Files(t, laketest.Load(t, c, standard), ".parquet"); files != 2 {
+	if files := icebergtest.Files(t, icebergtest.Load(t, c, standard), ".parquet"); files != 2 {
 		t.Errorf("%d data files, want one for each writer", files)
 	}
 }
 
 func TestManyWritersShareATable(t *testing.T) {
-	c := laketest.Catalog(t)
+	c := icebergtest.Catalog(t)
 	var group sync.WaitGroup
 	for instance := range int64(3) {
 		group.Go(func() {
@@ -185,9 +185,9 @@ func TestManyWritersShareATable(t *testing.T) {
 }
 
 func TestCatalogDownIsAnOutage(t *testing.T) {
-	c := &laketest.Faulty{Catalog: laketest.Catalog(t)}
+	c := &icebergtest.Faulty{Catalog: icebergtest.Catalog(t)}
 	writer := open(t, icebergtable.Config{Catalog: c})
-	c.Set(func(laketest.Op, func() error) error { return io.ErrUnexpectedEOF })
+	c.Set(func(icebergtest.Op, func() error) error { return io.ErrUnexpectedEOF })
 	_, openErr := icebergtable.New(icebergtable.Config{Catalog: c}).Open(t.Context(), env)
 	for _, err := range []error{openErr, writer.Write(t.Context(), letters(0, 2))} {
 		if handlers.ClassOf(err) != handlers.ClassOutage || !errors.Is(err, icebergtable.ErrUnavailable) {
@@ -200,53 +200,53 @@ func TestCatalogDownIsAnOutage(t *testing.T) {
 }
 
 func TestDroppedTableIsCreatedAgainAndReadFromItsStart(t *testing.T) {
-	c := laketest.Catalog(t)
+	c := icebergtest.Catalog(t)
 	writer := open(t, icebergtable.Config{Catalog: c})
 	must(t, writer.Write(t.Context(), letters(0, 5)))
-	_, cursor := laketest.Letters(t, c, standard, "")
-	laketest.Drop(t, c, standard)
+	_, cursor := icebergtest.Letters(t, c, standard, "")
+	icebergtest.Drop(t, c, standard)
 	must(t, writer.Write(t.Context(), letters(5, 7)))
-	got, _ := laketest.Letters(t, c, standard, cursor)
+	got, _ := icebergtest.Letters(t, c, standard, cursor)
 	same(t, got, letters(5, 7))
 }
 
 func TestHistoryStaysShortOnlyInSpillwaysOwnTables(t *testing.T) {
-	c := laketest.Catalog(t)
+	c := icebergtest.Catalog(t)
 	const keep, commits = 3, 45
 	properties := map[string]string{table.MinSnapshotsToKeepKey: fmt.Sprint(keep), table.MaxSnapshotAgeMsKey: "1"}
-	laketest.Create(t, c, "theirs.letters", icebergtable.Schema(), catalog.WithProperties(properties))
+	icebergtest.Create(t, c, "theirs.letters", icebergtable.Schema(), catalog.WithProperties(properties))
 	for _, name := range []string{standard, "theirs.letters"} {
 		writer := open(t, icebergtable.Config{Catalog: c, Table: name, Properties: properties})
 		for offset := range int64(commits) {
 			must(t, writer.Write(t.Context(), letters(offset, offset+1)))
 			if offset == 5 && name == standard {
-				must(t, laketest.Compact(t.Context(), c, name))
+				must(t, icebergtest.Compact(t.Context(), c, name))
 			}
 		}
 		holds(t, c, name, letters(0, commits))
 	}
-	if kept := len(laketest.Load(t, c, "theirs.letters").Metadata().Snapshots()); kept != commits {
+	if kept := len(icebergtest.Load(t, c, "theirs.letters").Metadata().Snapshots()); kept != commits {
 		t.Errorf("another owner's table has %d of its %d snapshots", kept, commits)
 	}
-	ours := laketest.Load(t, c, standard)
+	ours := icebergtest.Load(t, c, standard)
 	if kept := len(ours.Metadata().Snapshots()); kept >= keep+10 {
 		t.Errorf("Spillway's table has %d snapshots", kept)
 	}
-	if files := laketest.Files(t, ours, ".parquet"); files != commits-5 {
+	if files := icebergtest.Files(t, ours, ".parquet"); files != commits-5 {
 		t.Errorf("%d data files; those that were compacted should be gone", files)
 	}
 	for _, snapshot := range ours.Metadata().Snapshots() {
 		_, err := ours.Scan(table.WithSnapshotID(snapshot.SnapshotID)).PlanFiles(t.Context())
 		must(t, err)
 	}
-	if files := laketest.Files(t, ours, ".avro"); files > 50 {
+	if files := icebergtest.Files(t, ours, ".avro"); files > 50 {
 		t.Errorf("%d manifests and manifest lists are left", files)
 	}
 }
 
 func coordinates(t *testing.T, c icebergtable.Catalog) icebergtable.Config {
 	return icebergtable.Config{
-		Catalog: c, Table: "shop.where", Schema: laketest.Fields(t, "offset int!"),
+		Catalog: c, Table: "shop.where", Schema: icebergtest.Fields(t, "offset int!"),
 		Row: func(l handlers.Letter) (any, error) {
 			switch l.Record.Offset {
 			case 1:
@@ -262,7 +262,7 @@ func coordinates(t *testing.T, c icebergtable.Catalog) icebergtable.Config {
 }
 
 func TestOwnSchemaSendsWhatItRefusesToTheDefaultTable(t *testing.T) {
-	c := laketest.Catalog(t)
+	c := icebergtest.Catalog(t)
 	var log bytes.Buffer
 	logged := env
 	logged.Logger = slog.New(slog.NewTextHandler(&log, nil))
@@ -272,7 +272,7 @@ func TestOwnSchemaSendsWhatItRefusesToTheDefaultTable(t *testing.T) {
 		must(t, writer.Write(t.Context(), letters(0, 5)))
 	}
 	want := []string{`{"letter_id":"id-000000","offset":0}`, `{"letter_id":"id-000004","offset":4}`}
-	if diff := cmp.Diff(want, laketest.Rows(t, c, "shop.where")); diff != "" {
+	if diff := cmp.Diff(want, icebergtest.Rows(t, c, "shop.where")); diff != "" {
 		t.Error(diff)
 	}
 	holds(t, c, standard, letters(1, 4))
@@ -282,7 +282,7 @@ func TestOwnSchemaSendsWhatItRefusesToTheDefaultTable(t *testing.T) {
 }
 
 func TestRouteSpreadsLettersOverTables(t *testing.T) {
-	c := laketest.Catalog(t)
+	c := icebergtest.Catalog(t)
 	writer, err := deadletter.Route(icebergtable.New(icebergtable.Config{Catalog: c}), deadletter.Case{
 		When: func(l handlers.Letter) bool { return l.Record.Offset >= 2 },
 		Sink: icebergtable.New(icebergtable.Config{Catalog: c, Table: "a.b.late"}),
@@ -294,9 +294,9 @@ func TestRouteSpreadsLettersOverTables(t *testing.T) {
 }
 
 func TestUnusableSettingsFailAtStart(t *testing.T) {
-	c := laketest.Catalog(t)
-	laketest.Create(t, c, "shop.other", laketest.Fields(t, "id long"))
-	laketest.Create(t, c, "shop.future", icebergtable.Schema(), catalog.WithProperties(iceberg.Properties{"spillway.dead-letters": "2"}))
+	c := icebergtest.Catalog(t)
+	icebergtest.Create(t, c, "shop.other", icebergtest.Fields(t, "id long"))
+	icebergtest.Create(t, c, "shop.future", icebergtable.Schema(), catalog.WithProperties(iceberg.Properties{"spillway.dead-letters": "2"}))
 	row := func(handlers.Letter) (any, error) { return "{}", nil }
 	for want, config := range map[string]icebergtable.Config{
 		"needs a Catalog":       {},

@@ -9,10 +9,10 @@ import (
 	"github.com/apache/iceberg-go"
 
 	"github.com/spillway-streams/spillway/handlers"
-	"github.com/spillway-streams/spillway/internal/batch"
-	"github.com/spillway-streams/spillway/internal/errinfo"
-	"github.com/spillway-streams/spillway/internal/lake"
-	"github.com/spillway-streams/spillway/internal/lake/rows"
+	"github.com/spillway-streams/spillway/internal/base/batch"
+	"github.com/spillway-streams/spillway/internal/base/errinfo"
+	tables "github.com/spillway-streams/spillway/internal/iceberg"
+	"github.com/spillway-streams/spillway/internal/iceberg/rows"
 )
 
 const (
@@ -26,7 +26,7 @@ const (
 type writer struct {
 	*sink
 	group string
-	table *lake.Table
+	table *tables.Table
 }
 
 func (w *writer) custom() bool { return w.config.Row != nil }
@@ -42,10 +42,10 @@ func (w *writer) version() string {
 func (w *writer) prepare(ctx context.Context) error {
 	err := w.table.Load(ctx)
 	if layout := w.layout(); errors.Is(err, ErrUnknownTable) && layout.Schema != nil {
-		layout.Properties[lake.LettersKey] = w.version()
+		layout.Properties[tables.LettersKey] = w.version()
 		err = w.table.Create(ctx, layout, w.group, true)
 	} else if errors.Is(err, ErrUnknownTable) {
-		return lake.Misconfigured(fmt.Errorf("%w; create it, or give icebergtable its Schema", err))
+		return tables.Misconfigured(fmt.Errorf("%w; create it, or give icebergtable its Schema", err))
 	}
 	if handlers.ClassOf(err) == handlers.ClassBadRecord {
 		return handlers.Fatal(err)
@@ -65,7 +65,7 @@ func (w *writer) check() error {
 		}
 	}
 	if err != nil {
-		return lake.Misconfigured(fmt.Errorf("dead-letter table %s: %w", w.table.Name, err))
+		return tables.Misconfigured(fmt.Errorf("dead-letter table %s: %w", w.table.Name, err))
 	}
 	return nil
 }
@@ -83,7 +83,7 @@ func (w *writer) Write(ctx context.Context, letters []handlers.Letter) error {
 		return ctx.Err()
 	}
 	d := delivery{writer: w, letters: letters}
-	plan := func() (lake.Addition, error) { return d.plan(ctx) }
+	plan := func() (tables.Addition, error) { return d.plan(ctx) }
 	err := w.table.Append(ctx, plan)
 	if errors.Is(err, ErrUnknownTable) && w.layout().Schema != nil { // Someone dropped it.
 		if err = w.prepare(ctx); err == nil {
@@ -111,26 +111,26 @@ type delivery struct {
 }
 
 // plan returns the letters that the table, as it now stands, does not hold.
-func (d *delivery) plan(ctx context.Context) (lake.Addition, error) {
+func (d *delivery) plan(ctx context.Context) (tables.Addition, error) {
 	if err := d.check(); err != nil {
-		return lake.Addition{}, err
+		return tables.Addition{}, err
 	}
 	stored := d.table.Current.Properties()
 	held, err := d.held(ctx, stored, d.letters)
 	if err != nil {
-		return lake.Addition{}, lake.Trouble("looking for repeated letters", err)
+		return tables.Addition{}, tables.Trouble("looking for repeated letters", err)
 	}
 	last, err := lastSequence(stored)
 	switch {
 	case err != nil:
-		return lake.Addition{}, err
+		return tables.Addition{}, err
 	case d.first == 0:
 		d.first = last + 1
 	case d.first <= last:
 		d.first = last + leap
 	}
 
-	added := lake.Addition{Properties: iceberg.Properties{lake.LettersKey: d.version()}}
+	added := tables.Addition{Properties: iceberg.Properties{tables.LettersKey: d.version()}}
 	d.refused = make(handlers.BatchError, len(d.letters))
 	doc, highest := rows.Document{Trusted: !d.custom()}, marks{}
 	for i := range d.letters {
@@ -140,7 +140,7 @@ func (d *delivery) plan(ctx context.Context) (lake.Addition, error) {
 		}
 		row, err := d.encode(&doc, letter, d.first+int64(len(added.Rows)))
 		if err != nil {
-			d.refused[i] = lake.Refusal(lake.ErrConversion, d.table.Name, err)
+			d.refused[i] = tables.Refusal(tables.ErrConversion, d.table.Name, err)
 			continue
 		}
 		held[letter.ID] = true
@@ -157,7 +157,7 @@ func (d *delivery) plan(ctx context.Context) (lake.Addition, error) {
 func lastSequence(properties iceberg.Properties) (int64, error) {
 	last, err := strconv.ParseInt(properties.Get(sequenceKey, "0"), 10, 63)
 	if err != nil || last < 0 {
-		return 0, lake.Misconfigured(fmt.Errorf("the table's property %s is damaged; set it to the highest value of the column sequence", sequenceKey))
+		return 0, tables.Misconfigured(fmt.Errorf("the table's property %s is damaged; set it to the highest value of the column sequence", sequenceKey))
 	}
 	return last, nil
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/alecthomas/kong"
 	"github.com/mattn/go-isatty"
 
-	"github.com/spillway-streams/spillway/internal/names"
+	"github.com/spillway-streams/spillway/internal/base/names"
 )
 
 // Env is a command's surroundings.

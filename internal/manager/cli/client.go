@@ -14,10 +14,10 @@ import (
 
 	"github.com/danielgtaylor/huma/v2"
 
+	"github.com/spillway-streams/spillway/internal/base/names"
 	"github.com/spillway-streams/spillway/internal/manager"
 	"github.com/spillway-streams/spillway/internal/manager/api"
 	"github.com/spillway-streams/spillway/internal/manager/guard"
-	"github.com/spillway-streams/spillway/internal/names"
 )
 
 var errUnreachable = errors.New("cannot reach the manager")

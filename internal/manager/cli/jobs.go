@@ -11,10 +11,10 @@ import (
 	"strings"
 	"time"
 
+	"github.com/spillway-streams/spillway/internal/base/names"
 	"github.com/spillway-streams/spillway/internal/manager/api"
 	"github.com/spillway-streams/spillway/internal/manager/store"
 	"github.com/spillway-streams/spillway/internal/manager/triage"
-	"github.com/spillway-streams/spillway/internal/names"
 )
 
 type jobFlags struct {

@@ -8,8 +8,8 @@ import (
 	"text/tabwriter"
 	"time"
 
+	"github.com/spillway-streams/spillway/internal/base/names"
 	"github.com/spillway-streams/spillway/internal/manager/triage"
-	"github.com/spillway-streams/spillway/internal/names"
 )
 
 // print writes a command's result: value if --json was given, and else text.

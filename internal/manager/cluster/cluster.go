@@ -16,9 +16,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/spillway-streams/spillway/handlers"
-	"github.com/spillway-streams/spillway/internal/kafkaerr"
-	"github.com/spillway-streams/spillway/internal/login"
-	"github.com/spillway-streams/spillway/internal/view"
+	"github.com/spillway-streams/spillway/internal/base/zerocopy"
+	"github.com/spillway-streams/spillway/internal/kafka"
+	"github.com/spillway-streams/spillway/internal/kafka/sasl"
 	"github.com/spillway-streams/spillway/record"
 )
 
@@ -48,7 +48,7 @@ func (c Config) client(more ...kgo.Opt) (*kgo.Client, error) {
 	if c.TLS != nil {
 		options = append(options, kgo.DialTLSConfig(c.TLS))
 	}
-	if mechanism := login.Password(c.SASL.Mechanism, c.SASL.Username, c.SASL.Password, ""); mechanism != nil {
+	if mechanism := sasl.Password(c.SASL.Mechanism, c.SASL.Username, c.SASL.Password, ""); mechanism != nil {
 		options = append(options, kgo.SASL(mechanism))
 	}
 	client, err := kgo.NewClient(append(options, more...)...)
@@ -119,7 +119,7 @@ func (c *Client) Partitions(ctx context.Context, topic string) (int32, error) {
 
 // explain gives err a class. What a stream would ask its handlers about is a refusal here.
 func (c *Client) explain(err error, doing string) error {
-	explained := kafkaerr.Explain(err, doing, c.brokers)
+	explained := kafka.Explain(err, doing, c.brokers)
 	switch {
 	case errors.Is(err, kerr.RebootstrapRequired):
 		return handlers.Outage(explained)
@@ -148,7 +148,7 @@ func (c *Client) Produce(ctx context.Context, records []record.Record) []Result 
 	for i, r := range records {
 		results[i].Err = handlers.Outage(errors.New("no acknowledgement came from Kafka"))
 		out := &kgo.Record{Topic: r.Topic, Partition: r.Partition, Key: r.Key, Value: r.Value, Timestamp: r.Timestamp}
-		for _, h := range view.Headers(r.Headers).List() {
+		for _, h := range zerocopy.Headers(r.Headers).List() {
 			out.Headers = append(out.Headers, kgo.RecordHeader(h))
 		}
 		c.client.Produce(ctx, out, func(out *kgo.Record, err error) {

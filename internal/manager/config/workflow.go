@@ -11,9 +11,9 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/spillway-streams/spillway/internal/base/names"
 	"github.com/spillway-streams/spillway/internal/manager/expr"
 	"github.com/spillway-streams/spillway/internal/manager/store"
-	"github.com/spillway-streams/spillway/internal/names"
 )
 
 // CheckTopic says why text is no topic's name.

@@ -17,15 +17,15 @@ import (
 	"go.opentelemetry.io/otel/metric/noop"
 
 	"github.com/spillway-streams/spillway/handlers/deadletter"
+	"github.com/spillway-streams/spillway/internal/base/zerocopy"
 	"github.com/spillway-streams/spillway/internal/manager/api"
 	"github.com/spillway-streams/spillway/internal/manager/config"
 	"github.com/spillway-streams/spillway/internal/manager/guard"
 	"github.com/spillway-streams/spillway/internal/manager/ingest"
 	mt "github.com/spillway-streams/spillway/internal/manager/managertest"
+	"github.com/spillway-streams/spillway/internal/manager/pages"
 	"github.com/spillway-streams/spillway/internal/manager/store"
 	"github.com/spillway-streams/spillway/internal/manager/triage"
-	"github.com/spillway-streams/spillway/internal/manager/web"
-	"github.com/spillway-streams/spillway/internal/view"
 	"github.com/spillway-streams/spillway/record"
 	"github.com/spillway-streams/spillway/topology"
 )
@@ -52,7 +52,7 @@ func newBench(b *testing.B, size int, traits string) *bench {
 	service := mt.Must(triage.New(triage.Config{Store: s, Workflows: workflows, Logger: logger, Meter: noop.Meter{}}))(b)
 	mux := http.NewServeMux()
 	mux.Handle(api.Prefix+"/", api.New(service, ingester.Sources))
-	mux.Handle("/", web.New(service, guard.Config{}, ingester.Sources))
+	mux.Handle("/", pages.New(service, guard.Config{}, ingester.Sources))
 	writer := mt.Must(ingester.Sink(workflows[0]).Open(b.Context(), topology.SinkEnv{}))(b)
 	return &bench{b: b, writer: writer, handler: guard.Config{}.Screen(mux, api.Refuse), random: rand.New(rand.NewPCG(5, 6)), size: size}
 }
@@ -101,7 +101,7 @@ func insertBare(b *testing.B, db *sql.DB, batch []record.Record) {
 		args := make([]any, 0, 7*perStatement)
 		for _, r := range some {
 			headers := make([]byte, 0, 512)
-			for _, h := range view.Headers(r.Headers).List() {
+			for _, h := range zerocopy.Headers(r.Headers).List() {
 				headers = append(append(append(append(headers, byte(len(h.Key))), h.Key...), byte(len(h.Value))), h.Value...)
 			}
 			args = append(args, r.Topic, int64(r.Partition), r.Offset, r.Timestamp.UnixMilli(), r.Key, r.Value, headers)

@@ -19,7 +19,7 @@ import (
 	"github.com/chromedp/cdproto/runtime"
 	"github.com/chromedp/chromedp"
 
-	"github.com/spillway-streams/spillway/internal/kafkatest"
+	"github.com/spillway-streams/spillway/internal/kafka/kafkatest"
 	mt "github.com/spillway-streams/spillway/internal/manager/managertest"
 	"github.com/spillway-streams/spillway/record"
 )

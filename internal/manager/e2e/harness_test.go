@@ -18,7 +18,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/spillway-streams/spillway/internal/kafkatest"
+	"github.com/spillway-streams/spillway/internal/kafka/kafkatest"
 	"github.com/spillway-streams/spillway/internal/manager"
 	"github.com/spillway-streams/spillway/internal/manager/cli"
 	"github.com/spillway-streams/spillway/internal/manager/config"

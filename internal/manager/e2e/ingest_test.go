@@ -12,7 +12,7 @@ import (
 	"github.com/spillway-streams/spillway/handlers"
 	"github.com/spillway-streams/spillway/handlers/deadletter"
 	"github.com/spillway-streams/spillway/handlers/deadletter/icebergtable"
-	"github.com/spillway-streams/spillway/internal/kafkatest"
+	"github.com/spillway-streams/spillway/internal/kafka/kafkatest"
 	"github.com/spillway-streams/spillway/internal/manager/api"
 	mt "github.com/spillway-streams/spillway/internal/manager/managertest"
 	"github.com/spillway-streams/spillway/record"

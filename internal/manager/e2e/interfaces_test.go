@@ -10,7 +10,7 @@ import (
 	"testing"
 	"unicode"
 
-	"github.com/spillway-streams/spillway/internal/kafkatest"
+	"github.com/spillway-streams/spillway/internal/kafka/kafkatest"
 	"github.com/spillway-streams/spillway/internal/manager/api"
 	"github.com/spillway-streams/spillway/internal/manager/guard"
 	mt "github.com/spillway-streams/spillway/internal/manager/managertest"

@@ -12,7 +12,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/spillway-streams/spillway/internal/kafkatest"
+	"github.com/spillway-streams/spillway/internal/kafka/kafkatest"
 	"github.com/spillway-streams/spillway/internal/manager/api"
 	"github.com/spillway-streams/spillway/internal/manager/ingest"
 	"github.com/spillway-streams/spillway/internal/manager/letter"

@@ -15,7 +15,7 @@ import (
 
 	"github.com/spillway-streams/spillway/handlers"
 	"github.com/spillway-streams/spillway/handlers/deadletter"
-	"github.com/spillway-streams/spillway/internal/kafkatest"
+	"github.com/spillway-streams/spillway/internal/kafka/kafkatest"
 	"github.com/spillway-streams/spillway/internal/manager/api"
 	"github.com/spillway-streams/spillway/internal/manager/letter"
 	mt "github.com/spillway-streams/spillway/internal/manager/managertest"

@@ -13,9 +13,9 @@ import (
 
 	"github.com/chromedp/chromedp"
 
-	"github.com/spillway-streams/spillway/internal/kafkatest"
+	"github.com/spillway-streams/spillway/internal/dev/tour"
+	"github.com/spillway-streams/spillway/internal/kafka/kafkatest"
 	"github.com/spillway-streams/spillway/internal/manager/cli"
-	"github.com/spillway-streams/spillway/internal/tour"
 )
 
 // startDemo runs "spillway demo". It returns what that printed, by name, and a function that interrupts it.

@@ -17,7 +17,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/spillway-streams/spillway/internal/names"
+	"github.com/spillway-streams/spillway/internal/base/names"
 )
 
 // Role is what someone may do.

@@ -10,8 +10,8 @@ import (
 
 	"github.com/spillway-streams/spillway/handlers"
 	"github.com/spillway-streams/spillway/handlers/deadletter"
-	"github.com/spillway-streams/spillway/internal/names"
-	"github.com/spillway-streams/spillway/internal/view"
+	"github.com/spillway-streams/spillway/internal/base/names"
+	"github.com/spillway-streams/spillway/internal/base/zerocopy"
 	"github.com/spillway-streams/spillway/record"
 )
 
@@ -41,7 +41,7 @@ func Recognise(r record.Record) *Parsed {
 	p.Format, p.State, p.FailedAt = formatUnknown, New, r.Timestamp
 	p.ReadAt, p.Origin = Place(r.Origin()), Place{Partition: -1, Offset: -1}
 
-	list := view.Headers(r.Headers).List()
+	list := zerocopy.Headers(r.Headers).List()
 	var writer *framework
 	for _, h := range slices.Backward(list) {
 		if writer == nil && isOwn(h.Key) {
@@ -94,7 +94,7 @@ func isSpillwayAsConnect(headers record.Headers, f *framework) bool {
 	return f.format == formatConnect && same("topic", f.topic) && same("partition", f.partition) && same("offset", f.offset)
 }
 
-func (p *Parsed) readSpillway(list []view.Header) {
+func (p *Parsed) readSpillway(list []zerocopy.Header) {
 	p.Format = formatSpillway
 	l, err := deadletter.FromRecord(p.Raw)
 	if err != nil {
@@ -108,30 +108,30 @@ func (p *Parsed) readSpillway(list []view.Header) {
 	p.FailedAt, p.Resends, p.RedriveTopic = l.FailedAt, l.Redrives, l.RedriveTopic
 }
 
-func (p *Parsed) readBrokenSpillway(list []view.Header) {
+func (p *Parsed) readBrokenSpillway(list []zerocopy.Header) {
 	p.readFields(&framework{
 		topic: ownPrefix + "topic", partition: ownPrefix + "partition", offset: ownPrefix + "offset",
 		group: ownPrefix + "group", stage: ownPrefix + "stage", errorType: []string{ownPrefix + "error.type"},
 		message: []string{ownPrefix + "error.message"}, stack: []string{ownPrefix + "error.stack"},
 	}, list)
-	var kept []view.Header
+	var kept []zerocopy.Header
 	for _, h := range list {
 		if rest, escaped := strings.CutPrefix(h.Key, escapedPrefix); escaped {
-			kept = append(kept, view.Header{Key: ownPrefix + rest, Value: h.Value})
+			kept = append(kept, zerocopy.Header{Key: ownPrefix + rest, Value: h.Value})
 		} else if !strings.HasPrefix(h.Key, ownPrefix) {
 			kept = append(kept, h)
 		}
 	}
-	p.Original.Headers = record.Headers(view.Wrap(kept))
+	p.Original.Headers = record.Headers(zerocopy.Wrap(kept))
 }
 
-func (p *Parsed) readForeign(f *framework, list []view.Header) {
+func (p *Parsed) readForeign(f *framework, list []zerocopy.Header) {
 	p.Format = f.format
 	p.readFields(f, list)
 	if f.format == formatConnect && p.Group != "" {
 		p.Group = "connect-" + p.Group // The consumer group that Connect gives a sink connector.
 	}
-	kept := make([]view.Header, 0, len(list))
+	kept := make([]zerocopy.Header, 0, len(list))
 	failures := 0
 	for _, h := range list {
 		if h.Key == f.topic {
@@ -141,14 +141,14 @@ func (p *Parsed) readForeign(f *framework, list []view.Header) {
 			kept = append(kept, h)
 		}
 	}
-	p.Original.Headers, p.Resends = record.Headers(view.Wrap(kept)), max(failures-1, 0)
+	p.Original.Headers, p.Resends = record.Headers(zerocopy.Wrap(kept)), max(failures-1, 0)
 	if f.prepends {
 		p.restoreUndecodable(f, list)
 	}
 }
 
 // restoreUndecodable takes back the bytes that SmallRye moves into headers when it cannot decode them.
-func (p *Parsed) restoreUndecodable(f *framework, list []view.Header) {
+func (p *Parsed) restoreUndecodable(f *framework, list []zerocopy.Header) {
 	const prefix = "deserialization-failure-"
 	key, value := f.find(list, prefix+"key-data"), f.find(list, prefix+"value-data")
 	keyFailed := string(f.find(list, prefix+"key")) == "true"
@@ -174,7 +174,7 @@ func (p *Parsed) restoreUndecodable(f *framework, list []view.Header) {
 	}
 }
 
-func (p *Parsed) readFields(f *framework, list []view.Header) {
+func (p *Parsed) readFields(f *framework, list []zerocopy.Header) {
 	text := func(keys ...string) string { return string(f.find(list, keys...)) }
 	number := func(key string, bytes int) int64 {
 		n, ok := f.number(f.find(list, key), bytes)
@@ -197,7 +197,7 @@ func (p *Parsed) readFields(f *framework, list []view.Header) {
 }
 
 // find returns the newest value of the first of keys that has one.
-func (f *framework) find(list []view.Header, keys ...string) []byte {
+func (f *framework) find(list []zerocopy.Header, keys ...string) []byte {
 	for _, key := range keys {
 		var value []byte
 		for _, h := range list {

@@ -16,7 +16,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/spillway-streams/spillway/internal/kafkatest"
+	"github.com/spillway-streams/spillway/internal/kafka/kafkatest"
 )
 
 // Postgres starts a server for the test. The function creates a database on it, and returns its address.

@@ -10,7 +10,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"github.com/spillway-streams/spillway/internal/names"
+	"github.com/spillway-streams/spillway/internal/base/names"
 	"github.com/spillway-streams/spillway/record"
 	"github.com/spillway-streams/spillway/serde"
 )

@@ -8,8 +8,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/spillway-streams/spillway/internal/base/zerocopy"
 	"github.com/spillway-streams/spillway/internal/manager/letter"
-	"github.com/spillway-streams/spillway/internal/view"
 	"github.com/spillway-streams/spillway/record"
 )
 
@@ -17,7 +17,7 @@ const headersVersion = 1
 
 // encodeHeaders writes a version, then each key and value after its length. Null has length -1.
 func encodeHeaders(headers record.Headers) []byte {
-	list := view.Headers(headers).List()
+	list := zerocopy.Headers(headers).List()
 	out := make([]byte, 1, 1+4*len(list)+record.Record{Headers: headers}.Size())
 	out[0] = headersVersion
 	for _, h := range list {
@@ -36,7 +36,7 @@ func decodeHeaders(data []byte) (record.Headers, error) {
 	if len(data) == 0 || data[0] != headersVersion {
 		return record.Headers{}, damaged
 	}
-	var list []view.Header
+	var list []zerocopy.Header
 	for data = data[1:]; len(data) > 0; {
 		var parts [2][]byte
 		for i := range parts {
@@ -48,9 +48,9 @@ func decodeHeaders(data []byte) (record.Headers, error) {
 				parts[i], data = data[:length:length], data[length:]
 			}
 		}
-		list = append(list, view.Header{Key: string(parts[0]), Value: parts[1]})
+		list = append(list, zerocopy.Header{Key: string(parts[0]), Value: parts[1]})
 	}
-	return record.Headers(view.Wrap(list)), nil
+	return record.Headers(zerocopy.Wrap(list)), nil
 }
 
 // recordRow returns the columns first, and then stamp, key, value and headers.

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/spillway-streams/spillway/internal/base/names"
 	"github.com/spillway-streams/spillway/internal/manager/letter"
-	"github.com/spillway-streams/spillway/internal/names"
 )
 
 // Action is what a job does with each letter.

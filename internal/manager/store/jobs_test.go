@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/spillway-streams/spillway/internal/kafkatest"
+	"github.com/spillway-streams/spillway/internal/kafka/kafkatest"
 	"github.com/spillway-streams/spillway/internal/manager/letter"
 	mt "github.com/spillway-streams/spillway/internal/manager/managertest"
 	"github.com/spillway-streams/spillway/internal/manager/store"

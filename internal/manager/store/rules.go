@@ -4,8 +4,8 @@ import (
 	"context"
 	"slices"
 
+	"github.com/spillway-streams/spillway/internal/base/names"
 	"github.com/spillway-streams/spillway/internal/manager/letter"
-	"github.com/spillway-streams/spillway/internal/names"
 )
 
 // SavedFilter is a filter with a name.

@@ -6,10 +6,10 @@ import (
 	"encoding/json"
 	"errors"
 
+	"github.com/spillway-streams/spillway/internal/base/names"
 	"github.com/spillway-streams/spillway/internal/manager/config"
 	"github.com/spillway-streams/spillway/internal/manager/expr"
 	"github.com/spillway-streams/spillway/internal/manager/store"
-	"github.com/spillway-streams/spillway/internal/names"
 	"github.com/spillway-streams/spillway/record"
 )
 

@@ -12,9 +12,9 @@ import (
 	"unicode"
 	"unicode/utf16"
 
+	"github.com/spillway-streams/spillway/internal/base/names"
 	"github.com/spillway-streams/spillway/internal/manager/payload"
 	"github.com/spillway-streams/spillway/internal/manager/store"
-	"github.com/spillway-streams/spillway/internal/names"
 )
 
 // Export writes the matching letters, newest first: as "jsonl" with every byte, or as "csv" for reading.

@@ -10,11 +10,11 @@ import (
 
 	"github.com/spillway-streams/spillway/handlers"
 	"github.com/spillway-streams/spillway/handlers/deadletter"
+	"github.com/spillway-streams/spillway/internal/base/names"
+	"github.com/spillway-streams/spillway/internal/kafka"
 	"github.com/spillway-streams/spillway/internal/manager/cluster"
 	"github.com/spillway-streams/spillway/internal/manager/letter"
 	"github.com/spillway-streams/spillway/internal/manager/store"
-	"github.com/spillway-streams/spillway/internal/names"
-	"github.com/spillway-streams/spillway/internal/partitioner"
 	"github.com/spillway-streams/spillway/record"
 )
 
@@ -150,7 +150,7 @@ func choosePartition(l *store.Full, key []byte, route Route, count int32) int32 
 	case own >= 0 && (key == nil || route == RouteSource && sameKey && own < count):
 		return own % count
 	case key != nil:
-		return int32(partitioner.Hash(key)) % count
+		return int32(kafka.Hash(key)) % count
 	}
 	return max(l.ReadAt.Partition, 0) % count
 }

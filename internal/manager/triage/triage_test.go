@@ -22,14 +22,14 @@ import (
 	"go.opentelemetry.io/otel/metric/noop"
 
 	"github.com/spillway-streams/spillway/handlers/deadletter"
-	"github.com/spillway-streams/spillway/internal/kafkatest"
+	"github.com/spillway-streams/spillway/internal/kafka"
+	"github.com/spillway-streams/spillway/internal/kafka/kafkatest"
 	"github.com/spillway-streams/spillway/internal/manager/cluster"
 	"github.com/spillway-streams/spillway/internal/manager/config"
 	"github.com/spillway-streams/spillway/internal/manager/letter"
 	mt "github.com/spillway-streams/spillway/internal/manager/managertest"
 	"github.com/spillway-streams/spillway/internal/manager/store"
 	"github.com/spillway-streams/spillway/internal/manager/triage"
-	"github.com/spillway-streams/spillway/internal/partitioner"
 	"github.com/spillway-streams/spillway/record"
 )
 
@@ -139,7 +139,7 @@ func TestResendIsTheOriginalInOriginOrderPerKey(t *testing.T) {
 
 	want, got := map[string][]any{}, map[string][]any{}
 	for _, s := range sources {
-		want[string(s.Key)] = append(want[string(s.Key)], int32(partitioner.Hash(s.Key))%3, s.Value, s.Headers)
+		want[string(s.Key)] = append(want[string(s.Key)], int32(kafka.Hash(s.Key))%3, s.Value, s.Headers)
 	}
 	for _, s := range r.kafka.Read(target) {
 		got[string(s.Key)] = append(got[string(s.Key)], s.Partition, s.Value, s.Headers)

@@ -1,0 +1,167 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"math"
+	"os"
+	"os/exec"
+	"regexp"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// results has each trial's result for each round. A trial that failed has none.
+type results map[*trial][]result
+
+// spread is the median and the range of some figures.
+type spread struct{ median, low, high float64 }
+
+func spreadOf(figures []float64) spread {
+	sorted := slices.Sorted(slices.Values(figures))
+	n := len(sorted)
+	return spread{(sorted[(n-1)/2] + sorted[n/2]) / 2, sorted[0], sorted[n-1]}
+}
+
+func (f figure) each(rounds []result) []float64 {
+	figures := make([]float64, len(rounds))
+	for i, r := range rounds {
+		figures[i] = f.read(r)
+	}
+	return figures
+}
+
+func (f figure) median(rounds []result) string { return f.show(spreadOf(f.each(rounds)).median) }
+
+func (f figure) show(value float64) string { return number(value, f.decimals) + f.unit }
+
+// number rounds large values to the thousand, and groups their digits.
+func number(value float64, decimals int) string {
+	if math.Abs(value) >= 100_000 {
+		value = math.Round(value/1000) * 1000
+	}
+	text := strconv.FormatFloat(value, 'f', decimals, 64)
+	for at := len(text) - 3; decimals == 0 && value >= 1000 && !math.IsInf(value, 0) && at > 0; at -= 3 {
+		text = text[:at] + "," + text[at:]
+	}
+	return text
+}
+
+// judge returns the cells of a target's line that follow its name.
+func (t target) judge(all results) (cells []string, met bool) {
+	shown, ours, theirs := t.figure, all[t.of], all[t.over]
+	isRatio := t.over != nil && !t.excess
+	limit := string(t.bound) + " " + shown.show(t.limit)
+	if isRatio {
+		shown, limit = figure{unit: "×", decimals: 2}, fmt.Sprintf("%s %g×", t.bound, t.limit)
+	}
+	if len(ours) == 0 || t.over != nil && len(theirs) == 0 {
+		return []string{limit, "", "", "", "**failed**"}, false
+	}
+	figures, behind := t.figure.each(ours), ""
+	for round, other := range t.figure.each(theirs) {
+		if isRatio {
+			figures[round] /= other
+		} else {
+			figures[round] -= other
+		}
+		behind = t.figure.median(ours) + " against " + t.figure.median(theirs)
+	}
+	s, verdict := spreadOf(figures), "**missed**"
+	if met = t.bound.holds(s.median, t.limit); met {
+		verdict = "met"
+	}
+	return []string{limit, shown.show(s.median), number(s.low, shown.decimals) + " to " + number(s.high, shown.decimals), behind, verdict}, met
+}
+
+// report returns the results as Markdown, and whether every target was met.
+func report(rows []row, trials []*trial, all results) (string, bool) {
+	var b strings.Builder
+	line := func(cells ...string) { b.WriteString("| " + strings.Join(cells, " | ") + " |\n") }
+	head := func(cells ...string) {
+		b.WriteString("\n")
+		line(cells...)
+		b.WriteString(strings.Repeat("|---", len(cells)) + "|\n")
+	}
+	allMet, work := true, ""
+	head("Work", "Measure", "Target", "Median", "Range", "Behind it", "Verdict")
+	for _, r := range rows {
+		for _, t := range r.targets {
+			cells, met := t.judge(all)
+			title := r.work
+			if title == work {
+				title = ""
+			}
+			line(append([]string{title, t.what}, cells...)...)
+			allMet, work = allMet && met, r.work
+		}
+	}
+
+	head("Contestant", "Records", "Records/s", "CPU per record", "Allocations", "Peak resident", "Peak live heap", "Notes")
+	for _, t := range slices.SortedStableFunc(slices.Values(trials), func(a, b *trial) int { return cmp.Compare(a.label, b.label) }) {
+		rounds := all[t]
+		if len(rounds) == 0 {
+			continue
+		}
+		only := func(applies bool, f figure) string {
+			if !applies {
+				return ""
+			}
+			return f.median(rounds)
+		}
+		backlog, isGo := t.in.live == 0, t.Engine != kafkaStreams
+		line(t.label, number(float64(cmp.Or(t.in.live, t.in.records*max(t.streams, 1))), 0), strings.TrimSuffix(only(backlog, throughput), "/s"), only(backlog, cpu),
+			only(backlog && isGo, allocations), resident.median(rounds), only(isGo, peakHeap), notesOn(t, rounds))
+	}
+	return b.String(), allMet
+}
+
+func notesOn(t *trial, rounds []result) string {
+	var notes []string
+	note := func(applies bool, format string, args ...any) {
+		if applies {
+			notes = append(notes, fmt.Sprintf(format, args...))
+		}
+	}
+	repeats := 0
+	for _, r := range rounds {
+		repeats += r.repeats
+	}
+	backlog := t.in.live == 0
+	note(!backlog, "p50 %s, p99 %s", p50.median(rounds), p99.median(rounds))
+	note(backlog && t.Engine == kafkaStreams, "%s of its CPU is garbage collection; its compilers took %s more, not counted",
+		collecting.median(rounds), compiling.median(rounds))
+	note(t.in.parked > 0, "%s parked; %s attempts at them between the marks", number(float64(t.in.parked), 0), retries.median(rounds))
+	note(t.outage > 0, "down for %v", t.outage)
+	note(repeats > 0, "%d repeated outputs in all", repeats)
+	note(backlog && slices.ContainsFunc(rounds, func(r result) bool { return r.cold }), "too few records: start-up is counted")
+	return strings.Join(notes, "; ")
+}
+
+// machine describes the hardware and the software.
+func machine(ctx context.Context, o options, withJVM bool) string {
+	find := func(pattern string, text []byte) string {
+		if match := regexp.MustCompile(pattern).FindSubmatch(text); match != nil {
+			return string(match[1])
+		}
+		return "unknown"
+	}
+	read := func(path string) []byte {
+		text, _ := os.ReadFile(path) // What cannot be read is shown as unknown.
+		return text
+	}
+	root, _ := moduleRoot()
+	kilobytes, _ := strconv.ParseFloat(find(`MemTotal:\s+(\d+)`, read("/proc/meminfo")), 64)
+	text := fmt.Sprintf("%d cores of %s with %.0f GiB, shared by the broker, the contestant and the benchmark. Go %s, Apache Kafka %s",
+		runtime.NumCPU(), find(`model name\s*: (.*)`, read("/proc/cpuinfo")), kilobytes/(1<<20),
+		strings.TrimPrefix(runtime.Version(), "go"), find(`version=(\S+)`, read(root+"/scripts/kafka")))
+	if withJVM {
+		version, _ := exec.CommandContext(ctx, "java", "-version").CombinedOutput()
+		text += fmt.Sprintf(", Kafka Streams %s on Java %s with `%s`", find(`kafka-streams</artifactId><version>([^<]+)`, read(root+"/internal/dev/bench/testdata/streams/pom.xml")),
+			find(`version "([^"]+)"`, version), o.jvm)
+	}
+	return fmt.Sprintf("%s. Rounds: %d.\n", text, o.rounds)
+}

@@ -1,0 +1,174 @@
+package iceberg
+
+import (
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/apache/iceberg-go"
+	"github.com/apache/iceberg-go/catalog"
+	"github.com/apache/iceberg-go/catalog/rest"
+	icebergio "github.com/apache/iceberg-go/io"
+
+	"github.com/spillway-streams/spillway/handlers"
+	"github.com/spillway-streams/spillway/internal/base/errinfo"
+	"github.com/spillway-streams/spillway/internal/iceberg/rows"
+)
+
+// The causes that the public packages export.
+var (
+	ErrUnavailable        = errinfo.Sentinel("table_unavailable", "catalog or storage unavailable")
+	ErrUnknownTable       = errinfo.Sentinel("unknown_table", "table does not exist")
+	ErrIllegalTable       = errinfo.Sentinel("illegal_route", "illegal table")
+	ErrTableCreation      = errinfo.Sentinel("table_creation", "table cannot be created")
+	ErrConversion         = errinfo.Sentinel("record_conversion", "record does not fit the table")
+	ErrSchemaEvolution    = errinfo.Sentinel("schema_evolution", "schema cannot evolve")
+	ErrPartitionEvolution = errinfo.Sentinel("partition_evolution", "partition spec cannot evolve")
+	ErrMisconfigured      = errinfo.Sentinel("table_config", "invalid table configuration")
+)
+
+// explained is a cause that may quote a record or a secret, under a summary that cannot.
+// A log gets the summary; a letter gets both.
+type explained struct{ summary, cause error }
+
+func (e *explained) Error() string   { return e.summary.Error() + ": " + e.cause.Error() }
+func (e *explained) Unwrap() []error { return []error{e.summary, e.cause} }
+
+// Refusal blames a record for cause, which concerns the table called name.
+func Refusal(kind error, name string, cause error) error {
+	if name != "" {
+		cause = fmt.Errorf("table %s: %w", name, cause)
+	}
+	var err error = &explained{kind, cause}
+	if field, ok := errors.AsType[*rows.Error](cause); ok && !field.Foreign {
+		// The table's name may have come from the record, so it stays out of the log.
+		err = withSafeText{err, errinfo.Plain(fmt.Errorf("%w: %w", kind, field))}
+	}
+	return handlers.BadRecord(err)
+}
+
+// withSafeText is an error with a shorter text for logs, which errinfo finds first.
+type withSafeText struct {
+	error
+	safe error
+}
+
+func (e withSafeText) Unwrap() []error { return []error{e.safe, e.error} }
+func (withSafeText) Transparent()      {}
+
+// Misconfigured reports a mistake in settings. Its text must hold no secret.
+func Misconfigured(mistake error) error {
+	if mistake == nil {
+		return nil
+	}
+	return handlers.Fatal(errinfo.Plain(fmt.Errorf("%w: %w", ErrMisconfigured, mistake)))
+}
+
+// Trouble classifies an error from a catalog or from storage. What it cannot place is an outage.
+func Trouble(doing string, cause error) error {
+	if cause == nil || handlers.ClassOf(cause) != handlers.ClassUnknown {
+		return cause
+	}
+	kind, mark := ErrUnavailable, handlers.Outage
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](cause)
+	switch {
+	case untrusted:
+		kind, mark, doing = handlers.ErrUnauthorized, handlers.Fatal, doing+": the server's certificate is not trusted"
+	case denied(cause):
+		kind, mark = handlers.ErrUnauthorized, handlers.Fatal
+	case misconfigured(cause):
+		kind, mark = ErrMisconfigured, handlers.Fatal
+	}
+	summary := fmt.Errorf("%w: %s", kind, doing)
+	safe := summary
+	if hint := safeHint(cause); hint != "" {
+		safe = fmt.Errorf("%w: %s", summary, hint)
+	}
+	return mark(withSafeText{&explained{summary, cause}, errinfo.Plain(safe)})
+}
+
+// coded is an error from an AWS service.
+type coded interface {
+	error
+	ErrorCode() string
+}
+
+// misconfigured reports whether waiting is of no use, though nobody was refused.
+func misconfigured(err error) bool {
+	if service, ok := errors.AsType[coded](err); ok {
+		return slices.Contains([]string{"NoSuchBucket", "InvalidBucketName", "PermanentRedirect", "AuthorizationHeaderMalformed"}, service.ErrorCode())
+	}
+	return errors.Is(err, icebergio.ErrIOSchemeNotFound) || errors.Is(err, catalog.ErrCatalogNotFound) ||
+		errors.Is(err, rest.ErrEndpointNotSupported) ||
+		strings.Contains(err.Error(), "no default path set") // The catalog has no warehouse.
+}
+
+func denied(err error) bool {
+	if service, ok := errors.AsType[coded](err); ok {
+		return slices.Contains([]string{
+			"AccessDenied", "AccessDeniedException", "Forbidden", "InvalidAccessKeyId", "SignatureDoesNotMatch", "UnrecognizedClientException",
+		}, service.ErrorCode())
+	}
+	if errors.Is(err, rest.ErrOAuthError) {
+		// The same sentinel stands for a token server that is down.
+		return slices.ContainsFunc([]string{"invalid_client", "unauthorized_client", "invalid_grant", "invalid_scope"},
+			func(code string) bool { return strings.Contains(err.Error(), code) })
+	}
+	if status, _ := restReply(err); status == http.StatusUnauthorized || status == http.StatusForbidden {
+		return true // The library has no sentinel for these unless their body is JSON.
+	}
+	return errors.Is(err, rest.ErrUnauthorized) || errors.Is(err, rest.ErrForbidden) || errors.Is(err, fs.ErrPermission)
+}
+
+// safeHint describes err without a server's words or a file's path, which can hold a record's values.
+func safeHint(err error) string {
+	if service, ok := errors.AsType[coded](err); ok {
+		return service.ErrorCode()
+	}
+	if status, own := restReply(err); status != 0 && !own {
+		return fmt.Sprintf("the answer was %d, and not in a catalog's JSON", status)
+	}
+	for _, known := range []error{
+		rest.ErrEndpointNotSupported, rest.ErrServiceUnavailable, rest.ErrServerError, rest.ErrCommitStateUnknown, rest.ErrCommitFailed, rest.ErrBadRequest,
+		rest.ErrUnauthorized, rest.ErrForbidden, rest.ErrOAuthError, rest.ErrRESTError,
+		icebergio.ErrIOSchemeNotFound, catalog.ErrCatalogNotFound, catalog.ErrNoSuchTable, rows.ErrStale,
+	} {
+		if errors.Is(err, known) {
+			return known.Error()
+		}
+	}
+	return errinfo.SafeText(err)
+}
+
+// refused reports whether a catalog understood a request and will never grant it.
+// An error that has a class already is not about that request, but about connecting.
+func refused(err error) bool {
+	if handlers.ClassOf(err) != handlers.ClassUnknown || fromGateway(err) {
+		return false
+	}
+	return slices.ContainsFunc([]error{
+		rest.ErrBadRequest, catalog.ErrInvalidIdentifier, catalog.ErrViewAlreadyExists, catalog.ErrNoSuchNamespace,
+		iceberg.ErrInvalidSchema, iceberg.ErrInvalidPartitionSpec, iceberg.ErrInvalidTransform, iceberg.ErrInvalidArgument,
+	}, func(known error) bool { return errors.Is(err, known) })
+}
+
+// failedChange classifies an error from creating or evolving a table. Whatever its class, it matches kind.
+func failedChange(kind error, name, doing string, cause error) error {
+	if refused(cause) {
+		return Refusal(kind, name, cause)
+	}
+	return during{Trouble(doing, cause), kind}
+}
+
+// during lets Policy.Classify see which change ran into trouble.
+type during struct {
+	error
+	kind error
+}
+
+func (e during) Unwrap() []error { return []error{e.error, e.kind} }
+func (during) Transparent()      {}

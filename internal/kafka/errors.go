@@ -1,0 +1,99 @@
+package kafka
+
+import (
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/spillway-streams/spillway/handlers"
+	"github.com/spillway-streams/spillway/internal/base/errinfo"
+)
+
+// Explain gives err its class and cause, unless it has them. doing says what was being done.
+func Explain(err error, doing string, brokers []string) error {
+	if err == nil || handlers.ClassOf(err) != handlers.ClassUnknown || errors.Is(err, ErrStale) {
+		return err
+	}
+	mark, cause := classify(err)
+	if code, fromBroker := errors.AsType[*kerr.Error](err); !fromBroker {
+		err = fmt.Errorf("cannot reach Kafka at %s: %w", strings.Join(brokers, ","), err)
+	} else if err = (&brokerError{err, code}); code == kerr.InconsistentGroupProtocol {
+		err = fmt.Errorf("%w Another application is still in the group; stop all of its members before taking the group over", err)
+	}
+	if cause != nil {
+		err = fmt.Errorf("%w: %w", cause, err)
+	}
+	return mark(errinfo.Plain(fmt.Errorf("%s: %w", doing, err)))
+}
+
+// brokerError makes the name of Kafka's code the error's type.
+type brokerError struct {
+	error
+	code *kerr.Error
+}
+
+func (e *brokerError) Unwrap() error     { return e.error }
+func (e *brokerError) ErrorType() string { return e.code.Message }
+
+func unmarked(err error) error { return err }
+
+func classify(err error) (mark func(error) error, cause error) {
+	code, fromBroker := errors.AsType[*kerr.Error](err)
+	if !fromBroker {
+		if refusedHandshake(err) {
+			return handlers.Fatal, handlers.ErrUnauthorized
+		}
+		if _, plain := errors.AsType[tls.RecordHeaderError](err); plain {
+			return handlers.Fatal, nil // The port does not speak TLS.
+		}
+		return handlers.Outage, nil
+	}
+	switch code {
+	case kerr.TopicAuthorizationFailed, kerr.GroupAuthorizationFailed, kerr.ClusterAuthorizationFailed,
+		kerr.UnsupportedSaslMechanism, kerr.IllegalSaslState, kerr.TransactionalIDAuthorizationFailed, kerr.SecurityDisabled,
+		kerr.SaslAuthenticationFailed, kerr.DelegationTokenAuthorizationFailed:
+		return handlers.Fatal, handlers.ErrUnauthorized
+	case kerr.FencedInstanceID, kerr.InvalidSessionTimeout, kerr.InconsistentGroupProtocol, kerr.InvalidGroupID,
+		kerr.InvalidReplicationFactor, kerr.InvalidPartitions, kerr.InvalidConfig, kerr.PolicyViolation, kerr.InvalidTransactionTimeout,
+		kerr.UnsupportedVersion, kerr.UnsupportedCompressionType, kerr.UnsupportedForMessageFormat, kerr.InvalidRequiredAcks, kerr.GroupMaxSizeReached:
+		return handlers.Fatal, nil
+
+	case kerr.MessageTooLarge, kerr.RecordListTooLarge:
+		return handlers.BadRecord, handlers.ErrTooLarge
+	case kerr.InvalidTimestamp:
+		return handlers.BadRecord, handlers.ErrInvalidTimestamp
+	case kerr.InvalidRecord:
+		return handlers.BadRecord, handlers.ErrInvalidRecord
+	case kerr.InvalidTopicException:
+		return handlers.BadRecord, handlers.ErrIllegalTopic
+
+	case kerr.RebalanceInProgress, kerr.IllegalGeneration, kerr.UnknownMemberID:
+		return handlers.Outage, ErrRebalancing
+	case kerr.OutOfOrderSequenceNumber, kerr.InvalidProducerEpoch, kerr.InvalidProducerIDMapping, kerr.UnknownProducerID, kerr.ProducerFenced,
+		kerr.InvalidTxnState, kerr.TransactionAbortable, kerr.ConcurrentTransactions, kerr.OperationNotAttempted, kerr.TransactionCoordinatorFenced:
+		return handlers.Outage, nil
+	case kerr.UnknownServerError, kerr.RebootstrapRequired: // Not retriable by the protocol, but no record's fault.
+		return handlers.Outage, nil
+	case kerr.CorruptMessage: // Retriable by the protocol, but one record can cause it for ever.
+		return unmarked, nil
+	}
+	// This includes an unknown topic: only a look-up is taken as the cluster's word on that.
+	if code.Retriable {
+		return handlers.Outage, nil
+	}
+	return unmarked, nil
+}
+
+// refusedHandshake reports whether TLS failed in a way that waiting will not mend.
+func refusedHandshake(err error) bool {
+	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
+		return true
+	}
+	// crypto/tls gives a peer's alert no type of its own.
+	alert, ok := errors.AsType[*net.OpError](err)
+	return ok && alert.Op == "remote error" && !strings.Contains(alert.Err.Error(), "internal error")
+}

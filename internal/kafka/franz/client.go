@@ -1,0 +1,151 @@
+// Package franz implements the client port on franz-go. It must never retry, reorder or drop a
+// record behind the core's back, nor reset an offset.
+package franz
+
+import (
+	"context"
+	"crypto/tls"
+	"fmt"
+	"net"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/sasl"
+
+	"github.com/spillway-streams/spillway/handlers"
+	"github.com/spillway-streams/spillway/internal/base/errinfo"
+	"github.com/spillway-streams/spillway/internal/kafka"
+	"github.com/spillway-streams/spillway/internal/kafka/lease"
+)
+
+// Config is how one stream connects.
+type Config struct {
+	Brokers    []string
+	ClientID   string
+	TLS        *tls.Config
+	SASL       sasl.Mechanism
+	InstanceID string
+	// BufferBytes is the stream's limit, which sets the size of fetches.
+	BufferBytes int
+	// Options have passed CheckOptions.
+	Options []kgo.Opt
+}
+
+// client uses a franz-go client for each role. They connect only when used, and the producer's can
+// be replaced without leaving the group.
+type client struct {
+	cfg    Config
+	ctx    context.Context
+	cancel context.CancelFunc
+	// lastDial is the error of the latest connection attempt, if that failed.
+	lastDial atomic.Pointer[error]
+
+	requests *kgo.Client
+	admin    *kadm.Client
+	closing  sync.WaitGroup
+
+	mu        sync.Mutex
+	producer  *producer
+	producers map[*producer]bool
+
+	subscription kafka.Subscription
+	member       kafka.Member
+	consumer     *kgo.Client
+	lease        lease.Lease
+	lapsed       sync.Once
+	// joined is closed by the first rebalance.
+	joined     chan struct{}
+	noteJoined func()
+	// holder is the member id under which the partitions were assigned, if any are.
+	holder  atomic.Pointer[string]
+	lent    lending
+	parking parkingProducer
+	txn     transaction
+}
+
+// Dial returns a client that has not connected yet.
+func Dial(cfg Config) (kafka.Client, error) {
+	c := &client{cfg: cfg, producers: map[*producer]bool{}, joined: make(chan struct{})}
+	c.noteJoined = sync.OnceFunc(func() { close(c.joined) })
+	c.ctx, c.cancel = context.WithCancel(context.Background())
+	var err error
+	// Few retries: the stream reports trouble, and does its own waiting.
+	if c.requests, err = c.open(c.ctx, nil, []kgo.Opt{kgo.RequestRetries(2)}); err != nil {
+		c.cancel()
+		return nil, err
+	}
+	c.admin = kadm.NewClient(c.requests)
+	return c, nil
+}
+
+// open makes a franz-go client. The user's options override defaults, and required overrides those.
+func (c *client) open(ctx context.Context, defaults, required []kgo.Opt) (*kgo.Client, error) {
+	opened, err := kgo.NewClient(slices.Concat(c.cfg.common(), defaults, c.cfg.Options, required, []kgo.Opt{kgo.WithContext(ctx), kgo.WithHooks(dialHook{c})})...)
+	if err != nil {
+		return nil, handlers.Fatal(errinfo.Plain(fmt.Errorf("the Kafka client's settings are invalid: %w", err)))
+	}
+	return opened, nil
+}
+
+func (cfg *Config) common() []kgo.Opt {
+	opts := []kgo.Opt{
+		kgo.SeedBrokers(cfg.Brokers...),
+		kgo.ClientID(cfg.ClientID),
+		kgo.DialTimeout(4 * time.Second),
+		kgo.MetadataMinAge(250 * time.Millisecond),
+		kgo.MetadataMaxAge(time.Minute),
+		kgo.RetryBackoffFn(func(tries int) time.Duration { return min(50*time.Millisecond<<min(tries, 8), 2*time.Second) }),
+		kgo.TransactionTimeout(transactionTimeout),
+		kgo.DisableClientMetrics(),
+		kgo.ProducerBatchCompression(kgo.NoCompression()),
+	}
+	if cfg.TLS != nil {
+		opts = append(opts, kgo.DialTLSConfig(cfg.TLS))
+	}
+	if cfg.SASL != nil {
+		opts = append(opts, kgo.SASL(cfg.SASL))
+	}
+	return opts
+}
+
+// dialHook remembers why a broker cannot be reached, which a time-out alone does not say.
+type dialHook struct{ c *client }
+
+func (h dialHook) OnBrokerConnect(_ kgo.BrokerMetadata, _ time.Duration, _ net.Conn, err error) {
+	if err == nil {
+		h.c.lastDial.Store(nil)
+	} else if h.c.ctx.Err() == nil {
+		h.c.lastDial.Store(&err)
+	}
+}
+
+func (c *client) Close(ctx context.Context, vacate bool) {
+	c.Abort()
+	if c.consumer != nil {
+		c.leave(ctx, vacate)
+		c.abandon(ctx)
+	}
+	c.mu.Lock()
+	c.cancel()
+	c.mu.Unlock()
+	closed := make(chan struct{})
+	go func() {
+		defer close(closed)
+		if c.consumer != nil {
+			c.consumer.CloseAllowingRebalance()
+			c.consumer.AllowRebalance() // Closing polls once more, which can block one of its own goroutines.
+		}
+		c.lease.Release()
+		c.parking.close()
+		c.requests.Close()
+		c.closing.Wait()
+	}()
+	select {
+	case <-closed:
+	case <-ctx.Done():
+	}
+}

@@ -1,0 +1,131 @@
+package franz
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/spillway-streams/spillway/internal/base/errinfo"
+	"github.com/spillway-streams/spillway/internal/kafka"
+)
+
+// producer is one franz-go client that writes. It is replaced, and not purged, when its state is
+// stale: a new one has a new producer id, so no batch can be mistaken for a repeat of an old one.
+type producer struct {
+	*kgo.Client
+	cancel context.CancelFunc
+	// sends counts those in progress, under client.mu.
+	sends int
+	unanswered
+	// owner is who its open transaction began under.
+	owner identity
+}
+
+// unanswered is the hook that notices requests that were written and never answered.
+type unanswered struct {
+	// cuts counts the produce requests.
+	cuts atomic.Int64
+	// haunted is set by one of any kind, which may yet reach a broker.
+	haunted atomic.Bool
+}
+
+func (p *unanswered) OnBrokerE2E(_ kgo.BrokerMetadata, key int16, e2e kgo.BrokerE2E) {
+	if e2e.BytesWritten == 0 || e2e.Err() == nil {
+		return
+	}
+	if p.haunted.Store(true); key == kmsg.Produce.Int16() {
+		p.cuts.Add(1)
+	}
+}
+
+func producing(maxBatch int32) []kgo.Opt {
+	return []kgo.Opt{
+		kgo.RecordPartitioner(kgo.ManualPartitioner()),
+		kgo.ProducerBatchMaxBytes(maxBatch),
+		// The linger keeps a window in one batch. Flush ends it once the windows are buffered.
+		kgo.ProducerLinger(20 * time.Millisecond),
+		kgo.MaxBufferedRecords(1 << 30),
+		// A leader's move is seen to at once, and anything longer is the core's to wait for. franz-go
+		// still retries without limit when it cannot know whether a batch was written.
+		kgo.RecordRetries(2),
+		kgo.UnknownTopicRetries(2),
+	}
+}
+
+func (c *client) maxRequest() int32 {
+	size, _ := c.requests.OptValue(kgo.BrokerMaxWriteBytes).(int32)
+	return size
+}
+
+func (c *client) acquire() (*producer, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.producer == nil && c.transactional() {
+		return nil, errNoTransaction // Only Rollback begins one.
+	} else if c.producer == nil {
+		if _, err := c.openProducer(append(c.guarding(), kgo.ProducerOnDataLossDetected(c.reportLoss))); err != nil {
+			return nil, err
+		}
+	}
+	c.producer.sends++
+	return c.producer, nil
+}
+
+// reportLoss is for a gap in the broker's count of batches, which franz-go mends and would keep to itself.
+func (c *client) reportLoss(topic string, partition int32) {
+	if c.member != nil {
+		c.member.Failed(errinfo.Plain(fmt.Errorf("%w, or its count of them: acknowledged writes to %s[%d] may be gone", kafka.ErrTruncated, topic, partition)))
+	}
+}
+
+// openProducer makes a new producer the current one. The caller holds the lock.
+func (c *client) openProducer(options []kgo.Opt) (*producer, error) {
+	if c.ctx.Err() != nil {
+		return nil, kgo.ErrClientClosed
+	}
+	p := &producer{}
+	ctx, cancel := context.WithCancel(c.ctx)
+	// The core bounds each window, and only the broker knows a topic's limit.
+	opened, err := c.open(ctx, nil, slices.Concat(producing(c.maxRequest()), options, []kgo.Opt{kgo.WithHooks(&p.unanswered)}))
+	if err != nil {
+		cancel()
+		return nil, err
+	}
+	p.Client, p.cancel = opened, cancel
+	c.producer, c.producers[p] = p, true
+	return p, nil
+}
+
+// release ends a send. With retire, later sends get a new producer.
+func (c *client) release(p *producer, retire bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if retire && c.producer == p {
+		c.producer = nil
+	}
+	if p.sends--; p.sends == 0 && c.producer != p {
+		c.discard(p)
+	}
+}
+
+func (c *client) discard(p *producer) {
+	if c.producers[p] {
+		delete(c.producers, p)
+		p.cancel()
+		c.closing.Go(p.Close)
+	}
+}
+
+func (c *client) Abort() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.producer = nil
+	for p := range c.producers {
+		c.discard(p)
+	}
+}

@@ -1,0 +1,125 @@
+package franz
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/twmb/franz-go/pkg/kversion"
+
+	"github.com/spillway-streams/spillway/internal/kafka"
+)
+
+// This file puts offsets and envelopes into a transaction. franz-go does so only for a client that
+// is itself the group's member, and a producer here must be replaceable without a rebalance.
+
+const (
+	// transactionTimeout is how long a crashed member's open transaction keeps its partitions from the next.
+	transactionTimeout = 15 * time.Second
+	// endingBackoff is the wait for the coordinator to finish the last transaction, which each one meets.
+	endingBackoff = 2 * time.Millisecond
+)
+
+func transacting(id string) []kgo.Opt {
+	versions := kversion.Stable()
+	// The last versions to name topics, to need AddOffsetsToTxn, and to keep the epoch at a commit.
+	versions.SetMaxKeyVersion(kmsg.TxnOffsetCommit.Int16(), 4)
+	versions.SetMaxKeyVersion(kmsg.EndTxn.Int16(), 4)
+	return []kgo.Opt{kgo.TransactionalID(id), kgo.MaxVersions(versions), kgo.ConcurrentTransactionsBackoff(endingBackoff)}
+}
+
+// identity is who a transaction belongs to.
+type identity struct {
+	name  string
+	id    int64
+	epoch int16
+}
+
+func identify(ctx context.Context, producer *kgo.Client, name string) (identity, error) {
+	id, epoch, err := producer.ProducerID(ctx)
+	return identity{name, id, epoch}, err
+}
+
+// patiently repeats a request for as long as the coordinator is still ending the last transaction.
+func patiently(ctx context.Context, request func() (code int16, err error)) error {
+	for wait := endingBackoff; ; wait = min(wait*3/2, time.Second) {
+		code, err := request()
+		if err = firstError(err, kerr.ErrorForCode(code)); !errors.Is(err, kerr.ConcurrentTransactions) {
+			return err
+		}
+		select {
+		case <-time.After(wait):
+		case <-ctx.Done():
+			return err
+		}
+	}
+}
+
+// addProgress adds the commit to owner's open transaction, which is then ready to end.
+func (c *client) addProgress(ctx context.Context, producer *kgo.Client, owner identity, commit kafka.Commit, member string, generation int32) error {
+	if member == "" || generation < 0 {
+		return kerr.UnknownMemberID // The broker would take the offsets unchecked.
+	}
+	if err := c.checkHolder(member); err != nil {
+		return err
+	}
+	records := make([]*kgo.Record, len(commit.Parked))
+	for i := range commit.Parked {
+		records[i] = new(kgo.Record)
+		export(records[i], &commit.Parked[i], kafka.Partition{Topic: c.subscription.Parking, Number: commit.Parked[i].Partition})
+	}
+	if err := producer.ProduceSync(ctx, records...).FirstErr(); err != nil {
+		return err
+	}
+	// After some errors franz-go takes a new epoch and goes on, though that aborts all written before.
+	if now, err := identify(ctx, producer, owner.name); err != nil || now != owner {
+		return firstError(err, kerr.InvalidProducerEpoch)
+	}
+	if err := c.addOffsets(ctx, producer, owner, commit.Offsets, member, generation); err != nil {
+		return err
+	}
+	// Last, since a deletion from here on takes the pending offsets with it.
+	return c.subscription.CheckInputs(ctx, c, commit.Offsets)
+}
+
+func (c *client) addOffsets(ctx context.Context, producer *kgo.Client, owner identity, offsets map[kafka.Partition]kafka.Offset, member string, generation int32) error {
+	add := kmsg.NewPtrAddOffsetsToTxnRequest()
+	add.TransactionalID, add.ProducerID, add.ProducerEpoch, add.Group = owner.name, owner.id, owner.epoch, c.subscription.Group
+	err := patiently(ctx, func() (int16, error) {
+		response, err := add.RequestWith(ctx, producer)
+		if err != nil {
+			return 0, err
+		}
+		return response.ErrorCode, nil
+	})
+	if err != nil {
+		return err
+	}
+
+	request := kmsg.NewPtrTxnOffsetCommitRequest()
+	request.TransactionalID, request.ProducerID, request.ProducerEpoch = owner.name, owner.id, owner.epoch
+	request.Group, request.MemberID, request.Generation = c.subscription.Group, member, generation
+	if c.cfg.InstanceID != "" {
+		request.InstanceID = &c.cfg.InstanceID
+	}
+	topics := map[string][]kmsg.TxnOffsetCommitRequestTopicPartition{}
+	for p, offset := range offsets {
+		topics[p.Topic] = append(topics[p.Topic], kmsg.TxnOffsetCommitRequestTopicPartition{Partition: p.Number, Offset: offset.At, LeaderEpoch: -1, Metadata: &offset.Metadata})
+	}
+	for topic, partitions := range topics {
+		request.Topics = append(request.Topics, kmsg.TxnOffsetCommitRequestTopic{Topic: topic, Partitions: partitions})
+	}
+	response, err := request.RequestWith(ctx, producer)
+	if err != nil {
+		return err
+	}
+	for _, topic := range response.Topics {
+		for _, partition := range topic.Partitions {
+			err = firstError(err, kerr.ErrorForCode(partition.ErrorCode))
+		}
+	}
+	return err
+}

@@ -1,0 +1,128 @@
+package franz
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime"
+	"slices"
+	"sync"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/spillway-streams/spillway/handlers"
+	"github.com/spillway-streams/spillway/internal/base/errinfo"
+	"github.com/spillway-streams/spillway/internal/kafka"
+	"github.com/spillway-streams/spillway/record"
+)
+
+// parcel is the client's form of a window. franz-go answers for one record at a time, so it needs no lock.
+type parcel struct {
+	records    []kgo.Record
+	unanswered int
+	// failed is by record, since the order of the answers need not be that of the records.
+	failed map[*kgo.Record]error
+}
+
+var parcels = sync.Pool{New: func() any { return new(parcel) }}
+
+// pack also reads each record's headers. The cache misses overlap here, and would come one by one in franz-go.
+func pack(to kafka.Partition, records []*record.Record) *parcel {
+	w := parcels.Get().(*parcel)
+	w.records, w.unanswered = slices.Grow(w.records[:0], len(records))[:len(records)], len(records)
+	sum := 0
+	for i, r := range records {
+		export(&w.records[i], r, to)
+	}
+	for i := range w.records {
+		if headers := w.records[i].Headers; len(headers) > 0 {
+			sum += len(headers[0].Value)
+		}
+	}
+	runtime.KeepAlive(sum)
+	return w
+}
+
+// answer notes a record's result, and reports whether that was the last.
+func (w *parcel) answer(r *kgo.Record, err error) bool {
+	if err != nil {
+		if w.failed == nil {
+			w.failed = map[*kgo.Record]error{}
+		}
+		w.failed[r] = err
+	}
+	w.unanswered--
+	return w.unanswered == 0
+}
+
+// finish returns how many of the first records were acknowledged, and the next one's error. It recycles the parcel.
+func (w *parcel) finish() (acknowledged int, err error) {
+	acknowledged = len(w.records)
+	for i := 0; w.failed != nil && err == nil; i++ {
+		acknowledged, err = i, w.failed[&w.records[i]]
+	}
+	clear(w.records)
+	w.failed = nil
+	parcels.Put(w)
+	return acknowledged, err
+}
+
+func (c *client) Send(to kafka.Partition, records []*record.Record, done func(int, error)) {
+	p, err := c.acquire()
+	if err != nil {
+		go done(0, c.explain(err, "producing"))
+		return
+	}
+	if c.transactional() {
+		c.txn.open.Store(true)
+	}
+	w, cuts := pack(to, records), p.cuts.Load()
+	answered := func(r *kgo.Record, err error) {
+		if !w.answer(r, err) {
+			return
+		}
+		acknowledged, err := w.finish()
+		if err != nil {
+			doing := fmt.Sprintf("producing %d bytes to %s[%d]", records[acknowledged].Size(), to.Topic, to.Number)
+			go func() { done(acknowledged, c.failedToSend(p, cuts, err, doing)) }()
+			return
+		}
+		c.txn.wrote.Store(true)
+		c.release(p, false)
+		done(acknowledged, nil)
+	}
+	for i := range len(records) {
+		p.Produce(context.Background(), &w.records[i], answered)
+	}
+}
+
+// failedToSend ends a send that began when the producer had had so many cuts, and explains its error.
+func (c *client) failedToSend(p *producer, cuts int64, err error, doing string) error {
+	p.ForceMetadataRefresh()
+	explained := c.explain(err, doing)
+	class := handlers.ClassOf(explained)
+	if class == handlers.ClassOutage && (p.cuts.Load() != cuts || errors.Is(err, kerr.UnknownServerError) || errors.Is(err, kgo.ErrClientClosed) || errors.Is(err, context.Canceled)) {
+		explained = errinfo.Plain(fmt.Errorf("%w: %w", handlers.ErrUnconfirmed, explained))
+	}
+	// franz-go never forgets a topic's id, nor a fatal answer to its request for a producer id.
+	stuck := class == handlers.ClassFatal || (class == handlers.ClassOutage && c.transactional())
+	c.release(p, stuck || errors.Is(err, kerr.UnknownTopicID) || errors.Is(err, kerr.UnknownTopicOrPartition))
+	return explained
+}
+
+func (c *client) Flush() {
+	c.mu.Lock()
+	p := c.producer
+	c.mu.Unlock()
+	if p != nil {
+		_ = p.Flush(endedContext()) // It ends every linger, and its only error is the context's.
+	}
+}
+
+// endedContext is for calls that are wanted for their effect, and must not wait.
+func endedContext() context.Context {
+	ctx, cancel := context.WithCancel(context.Background())
+	cancel()
+	return ctx
+}

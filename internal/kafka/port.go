@@ -1,0 +1,182 @@
+// Package kafka is all that a stream asks of a Kafka client, and the rules that every client shares.
+// No client's types appear in its interfaces.
+//
+// Errors carry a class (handlers.Outage, Fatal, BadRecord) and, where one fits, a cause from package
+// handlers. Their text never quotes a record.
+package kafka
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/spillway-streams/spillway/handlers"
+	"github.com/spillway-streams/spillway/internal/base/errinfo"
+	"github.com/spillway-streams/spillway/record"
+)
+
+var (
+	// ErrStale means that the stream's offsets are not its own to commit any more: its source was
+	// recreated, or the group went on without it. It commits nothing, and joins again.
+	ErrStale = errinfo.Sentinel("stale", "the stream's position is out of date")
+	// ErrRecreated is the first kind of ErrStale, after which offsets name other records.
+	ErrRecreated = fmt.Errorf("%w: the topic was deleted or recreated", ErrStale)
+	// ErrRejoin means that the client cannot go on as it is. The stream commits, and joins again.
+	ErrRejoin = errinfo.Sentinel("rejoin", "the stream must rejoin its group")
+	// ErrTruncated means that the broker has lost records that were read or acknowledged. The stream goes on.
+	ErrTruncated = errinfo.Sentinel("log_truncated", "the broker has lost records")
+	// ErrRebalancing means that a request met a rebalance, which the client is seeing to.
+	ErrRebalancing = errinfo.Sentinel("rebalancing", "the group is rebalancing")
+)
+
+// Partition names one partition of a topic.
+type Partition struct {
+	Topic  string
+	Number int32
+}
+
+// Topic is the cluster's answer about one topic.
+type Topic struct {
+	// ID is empty if the broker gives topics none, as before Kafka 2.8.
+	Name, ID   string
+	Partitions int32
+	// Err matches handlers.ErrUnknownTopic only if the cluster says that the topic does not exist.
+	Err error
+}
+
+// OffsetRange is the range of offsets that a consumer can be at.
+type OffsetRange struct {
+	// Start is the first offset kept, and End the next one to be written.
+	Start, End int64
+	// Stable is the first offset of an open transaction, or End.
+	Stable int64
+}
+
+// Batch is records fetched from one partition, in order.
+type Batch struct {
+	Partition Partition
+	Records   []record.Record
+	// Next is the offset after the last record or transaction marker.
+	Next int64
+	// End is the partition's last stable offset.
+	End int64
+}
+
+// Offset is a group's place in one partition.
+type Offset struct {
+	// At is the next offset to read, or -1 if the group has none.
+	At       int64
+	Metadata string
+	// Replaces is set in a commit if the group is known to have an offset in the partition already.
+	Replaces bool
+}
+
+// Commit is progress to make durable, all or nothing.
+type Commit struct {
+	Offsets map[Partition]Offset
+	// Parked are envelopes and tombstones for the parking topic, by Partition.
+	Parked []record.Record
+}
+
+// Subscription says what a member reads.
+type Subscription struct {
+	Group string
+	// Topics are co-partitioned. The group is shown only the first, and whoever is assigned its
+	// partition n also reads partition n of each of the others that has one.
+	Topics []Topic
+	// Parking is the parking topic, if any. ParkingLimit is its max.message.bytes.
+	Parking      string
+	ParkingLimit int
+	// Run, if set, asks a Transactor for transactions. It is the same for each client of one stream of one process.
+	Run string
+}
+
+// Copartitioned returns what a member reads when it is assigned those partitions of the first topic.
+func Copartitioned(topics []Topic, numbers []int32) (partitions []Partition) {
+	for _, number := range numbers {
+		for i, topic := range topics {
+			if i == 0 || number < topic.Partitions {
+				partitions = append(partitions, Partition{Topic: topic.Name, Number: number})
+			}
+		}
+	}
+	return partitions
+}
+
+// Member hears of changes to the assignment. Its calls overlap neither each other nor a delivery.
+type Member interface {
+	// Joined is called at the end of each rebalance.
+	Joined()
+	// Starting is given the committed offsets of new partitions, -1 for none, and returns where to
+	// read each, -1 for the start. A partition that it leaves out is not read.
+	Starting(ctx context.Context, committed map[Partition]int64) (map[Partition]int64, error)
+	// Revoked is called while a commit for the partitions is still possible, and Lost when it is not.
+	Revoked(partitions []Partition)
+	Lost(partitions []Partition)
+	// Failed is given any error that Poll does not return, and may overlap other calls. It is an
+	// ErrStale if the client finds itself a new member that still holds partitions, or may be one.
+	Failed(err error)
+}
+
+// Admin asks about topics and groups.
+type Admin interface {
+	// Topics answers for each name, in order.
+	Topics(ctx context.Context, names ...string) []Topic
+	Settings(ctx context.Context, topic string) (map[string]string, error)
+	// Create succeeds if the topic exists already.
+	Create(ctx context.Context, spec handlers.TopicSpec) error
+	// OffsetRanges returns what it could learn, even with an error.
+	OffsetRanges(ctx context.Context, topics ...string) (map[Partition]OffsetRange, error)
+	// Committed returns a group's offset in each of the partitions.
+	Committed(ctx context.Context, group string, partitions []Partition) (map[Partition]Offset, error)
+	// StartAtEnd commits the end of each partition, unless the group has offsets or members.
+	StartAtEnd(ctx context.Context, group, topic string) error
+}
+
+// Producer writes records.
+type Producer interface {
+	// Send starts to write one or more records to one partition. Later, on another goroutine, it tells done how
+	// many of the first are acknowledged, and the next one's error. Unless that matches
+	// handlers.ErrUnconfirmed, the record was refused. Send outlasts any outage that leaves the result
+	// unknown, until Abort or Close.
+	Send(to Partition, records []*record.Record, done func(acknowledged int, err error))
+	// Flush says that no other Send follows at once. Until then a client may wait, briefly, to put them in one request.
+	Flush()
+	// Abort gives up every Send in progress, so that nothing of them is sent again.
+	Abort()
+}
+
+// Consumer reads as a member of a group.
+type Consumer interface {
+	Join(subscription Subscription, member Member) error
+	// Poll waits for records, and lends them to deliver. No rebalance begins until deliver returns.
+	// After an error that is neither fatal, ErrStale nor ErrRejoin, polling can go on.
+	Poll(ctx context.Context, deliver func([]Batch)) error
+	// Rewind holds off rebalances, asks where, and makes the next records of those partitions start
+	// there. It is not called during a Poll.
+	Rewind(where func() map[Partition]int64)
+	Pause(partitions []Partition)
+	Resume(partitions []Partition)
+	Commit(ctx context.Context, commit Commit) error
+	// ReadAll visits each committed record of a partition, once the transactions now open have ended.
+	ReadAll(ctx context.Context, from Partition, visit func(record.Record)) error
+}
+
+// Transactor is a Client that can write in transactions. Each Send then belongs to the open one, and
+// Commit ends that and begins the next. If Commit fails with anything but ErrStale, nothing was committed.
+type Transactor interface {
+	// Rollback aborts any open transaction, also one of an earlier client, and begins the next.
+	// It must come before the first Send, and after any error or Abort. No Send is in progress meanwhile.
+	Rollback(ctx context.Context) error
+	// TransactionTimeout is how long the broker lets one stay open.
+	TransactionTimeout() time.Duration
+}
+
+// Client is one stream's connection to Kafka.
+type Client interface {
+	Admin
+	Producer
+	Consumer
+	// Close leaves the group. A static member keeps its place, unless vacate is set.
+	Close(ctx context.Context, vacate bool)
+}

@@ -1,0 +1,92 @@
+// Package sarama implements the client port on IBM/sarama. It must never retry, reorder or drop
+// a record behind the core's back, nor reset an offset.
+//
+// It uses sarama's connections, protocol and assignor, and not its producer or consumers. The
+// producer fails the neighbours of a refused record, and lets later ones overtake them. The consumers
+// cannot rewind, follow a second topic, or show a transaction's marker.
+package sarama
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/IBM/sarama"
+
+	"github.com/spillway-streams/spillway/internal/kafka"
+	"github.com/spillway-streams/spillway/internal/kafka/lease"
+)
+
+type client struct {
+	config *sarama.Config
+	seeds  []string
+	token  func(context.Context) (string, error)
+	// fetchBytes is a small part of the stream's buffer, since records grow when they are parsed.
+	fetchBytes int32
+
+	ctx     context.Context
+	cancel  context.CancelFunc
+	workers sync.WaitGroup
+	// pool serves all but the producer, whose connections an Abort ends.
+	pool    *pool
+	cluster cluster
+
+	mu       sync.Mutex
+	producer *producer
+
+	*fetcher
+	group  *group
+	lease  lease.Lease
+	lapsed sync.Once
+}
+
+// Dial implements kafka.Dialer.
+func (d *Dialer) Dial(app kafka.Settings) (kafka.Client, error) {
+	c := &client{config: d.resolve(app), seeds: app.Brokers, fetchBytes: int32(min(max(app.BufferBytes/16, 64<<10), 16<<20))}
+	if app.SASL != nil {
+		c.token = app.SASL.Token
+	}
+	c.ctx, c.cancel = context.WithCancel(context.Background())
+	c.pool, c.fetcher = c.newPool(), newFetcher(c)
+	c.cluster.topics, c.cluster.coordinators = map[string]*topic{}, map[string]string{}
+	return c, nil
+}
+
+func (c *client) Close(ctx context.Context, vacate bool) {
+	c.mu.Lock()
+	c.cancel()
+	c.mu.Unlock()
+	c.Abort()
+	if c.group != nil {
+		c.group.leave(ctx, vacate)
+	}
+	c.pool.close()
+	closed := make(chan struct{})
+	go func() {
+		defer close(closed)
+		c.workers.Wait()
+	}()
+	select {
+	case <-closed:
+	case <-ctx.Done():
+	}
+}
+
+// pause waits before another try, longer after each, and reports whether ctx is still alive.
+func pause(ctx context.Context, tries int) bool {
+	select {
+	case <-time.After(min(25*time.Millisecond<<min(tries, 8), time.Second)):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+func signal(c chan struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+func millis(d time.Duration) int32 { return int32(min(d.Milliseconds(), 1<<31-1)) }

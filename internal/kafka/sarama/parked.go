@@ -1,0 +1,52 @@
+package sarama
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/IBM/sarama"
+
+	"github.com/spillway-streams/spillway/handlers"
+	"github.com/spillway-streams/spillway/internal/base/errinfo"
+	"github.com/spillway-streams/spillway/internal/kafka"
+	"github.com/spillway-streams/spillway/record"
+)
+
+// ReadAll is called for a parking topic that the default client has left. Finishing a parked record
+// takes a transaction, so it fails if the partition still holds one.
+func (c *client) ReadAll(ctx context.Context, from kafka.Partition, visit func(record.Record)) error {
+	doing := fmt.Sprintf("reading %s[%d]", from.Topic, from.Number)
+	found, err := c.leaderOf(ctx, from, true)
+	if err != nil {
+		return c.explain(err, doing)
+	}
+	spans, err := c.spansAt(ctx, found.address, from)
+	if err != nil {
+		return c.explain(err, doing)
+	}
+	live := map[string]bool{}
+	// Up to End and not Stable, so that an open transaction is waited for.
+	for next := spans[from].Start; next < spans[from].End; {
+		parts := []part{{partition: from, epoch: found.epoch, from: next}}
+		if err := firstError(c.fetchAt(ctx, found.address, parts), parts[0].err); isAny(err, sarama.ErrOffsetOutOfRange) {
+			return handlers.Outage(c.explain(err, doing)) // The log's start has moved.
+		} else if err != nil {
+			return c.explain(err, doing)
+		}
+		var records []record.Record
+		if parts[0].block != nil {
+			records, next = appendRecords(nil, from, next, parts[0].block)
+		}
+		for _, r := range records {
+			if live[string(r.Key)] = true; r.Value == nil {
+				delete(live, string(r.Key))
+			}
+			visit(r)
+		}
+	}
+	if len(live) > 0 {
+		return handlers.Fatal(errinfo.Plain(fmt.Errorf("%s[%d] still holds %d parked records, which sarama cannot finish; run the stream on the default client until none is left",
+			from.Topic, from.Number, len(live))))
+	}
+	return nil
+}

@@ -1,0 +1,200 @@
+package sarama
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"net"
+	"sync"
+
+	"github.com/IBM/sarama"
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/spillway-streams/spillway/handlers"
+	"github.com/spillway-streams/spillway/internal/base/errinfo"
+	"github.com/spillway-streams/spillway/internal/kafka"
+	"github.com/spillway-streams/spillway/internal/kafka/lease"
+	"github.com/spillway-streams/spillway/record"
+)
+
+// refusalTries lets a leader's move be seen to at once. Anything longer is the core's to wait for.
+const refusalTries = 3
+
+// producer writes each window as one idempotent batch, which a broker takes or refuses whole.
+// An Abort replaces it.
+type producer struct {
+	client *client
+	ctx    context.Context
+	cancel context.CancelFunc
+	pool   *pool
+
+	// naming guards identity, which is what a lane that has none takes.
+	naming   sync.Mutex
+	identity *identity
+
+	mu    sync.Mutex
+	lanes map[kafka.Partition]*lane
+	// waiting has an entry for each broker that has a request in progress.
+	waiting map[string][]*parcel
+}
+
+// identity is a producer id.
+type identity struct {
+	id    int64
+	epoch int16
+}
+
+// lane numbers the batches for one partition. It is locked for the whole of a send.
+type lane struct {
+	sync.Mutex
+	identity *identity
+	sequence int32
+}
+
+func (c *client) Send(to kafka.Partition, records []*record.Record, done func(int, error)) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.producer == nil { // Now, so that an Abort that follows cannot miss it.
+		c.producer = &producer{client: c, pool: c.newPool(), lanes: map[kafka.Partition]*lane{}, waiting: map[string][]*parcel{}}
+		c.producer.ctx, c.producer.cancel = context.WithCancel(c.ctx)
+		c.producer.pool.guard = c.guard
+	}
+	p := c.producer
+	go func() {
+		unsure, err := p.write(to, records)
+		if err == nil {
+			done(len(records), nil)
+			return
+		}
+		err = c.explain(err, fmt.Sprintf("producing %d bytes to %s[%d]", records[0].Size(), to.Topic, to.Number))
+		if handlers.ClassOf(err) == handlers.ClassOutage && (unsure || p.ctx.Err() != nil) {
+			err = errinfo.Plain(fmt.Errorf("%w: %w", handlers.ErrUnconfirmed, err))
+		}
+		done(0, err)
+	}()
+}
+
+// Flush has nothing to do: batches share a request when they wait for the one before.
+func (*client) Flush() {}
+
+// guard makes a connection write only while the member is sure to be in its group.
+func (c *client) guard(socket net.Conn) net.Conn {
+	return c.lease.Guard(socket, func() { c.lapsed.Do(func() { go c.group.member.Failed(lease.ErrLapsed) }) })
+}
+
+func (c *client) Abort() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if p := c.producer; p != nil {
+		c.producer = nil
+		p.cancel()
+		p.pool.close()
+	}
+}
+
+// write sends one batch until its result is known. unsure means that it may be in the log despite the error.
+func (p *producer) write(to kafka.Partition, records []*record.Record) (unsure bool, err error) {
+	if len(records) == 0 {
+		return false, nil
+	}
+	s := slabs.Get().(*slab)
+	defer s.release()
+	if err := s.fill(records, p.client.config); err != nil {
+		return false, err
+	}
+	l := p.lane(to)
+	l.Lock()
+	defer l.Unlock()
+	for tries := 1; ; tries++ {
+		sent, err := p.attempt(l, to, s, tries > 1)
+		if err == nil || errors.Is(err, sarama.ErrDuplicateSequenceNumber) {
+			l.sequence = int32((int64(l.sequence) + int64(len(records))) & math.MaxInt32)
+			return false, nil
+		}
+		if isAny(err, sarama.ErrOutOfOrderSequenceNumber, sarama.ErrUnknownProducerID, sarama.ErrInvalidProducerEpoch, sarama.ErrInvalidProducerIDMapping, sarama.ErrProducerFenced) {
+			p.retire(l) // The broker has lost count, as when the topic was recreated.
+		} else if sent && !refusedWhole(err) {
+			unsure = true
+		}
+		// While the result is unknown, only the same batch under the same number can settle it.
+		// That is over once its partition is gone.
+		gone := !sent && errors.Is(err, sarama.ErrUnknownTopicOrPartition)
+		again := handlers.ClassOf(p.client.explain(err, "")) == handlers.ClassOutage && (tries < refusalTries || (unsure && !gone))
+		if !again || errors.Is(err, kafka.ErrStale) || !pause(p.ctx, tries) {
+			if unsure {
+				p.retire(l) // Under this number, the broker could take the next batch for a repeat, and drop it.
+			}
+			return unsure, err
+		}
+	}
+}
+
+// refusedWhole reports whether a broker gives this error only before it has appended the batch.
+func refusedWhole(err error) bool {
+	code, answered := errors.AsType[*kerr.Error](err)
+	if !answered {
+		return false
+	}
+	switch code {
+	case kerr.NotEnoughReplicas, kerr.UnknownTopicOrPartition, kerr.LeaderNotAvailable, kerr.CorruptMessage, kerr.ThrottlingQuotaExceeded:
+		return true
+	}
+	return !code.Retriable && code != kerr.UnknownServerError
+}
+
+// attempt reports whether any of the batch may have reached the broker.
+func (p *producer) attempt(l *lane, to kafka.Partition, s *slab, fresh bool) (sent bool, err error) {
+	found, err := p.client.leaderOf(p.ctx, to, fresh)
+	if err != nil {
+		return false, err
+	}
+	if l.identity == nil {
+		if l.identity, err = p.identify(); err != nil {
+			return false, err
+		}
+	}
+	s.batch.ProducerID, s.batch.ProducerEpoch, s.batch.FirstSequence = l.identity.id, l.identity.epoch, l.sequence
+	return p.post(found.address, &parcel{to: to, slab: s})
+}
+
+func (p *producer) lane(to kafka.Partition) *lane {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.lanes[to] == nil {
+		p.lanes[to] = &lane{}
+	}
+	return p.lanes[to]
+}
+
+// retire has a lane start again under an id that it has never used. Other lanes keep theirs.
+func (p *producer) retire(l *lane) {
+	p.naming.Lock()
+	defer p.naming.Unlock()
+	if p.identity == l.identity {
+		p.identity = nil
+	}
+	l.identity, l.sequence = nil, 0
+}
+
+func (p *producer) identify() (*identity, error) {
+	p.naming.Lock()
+	defer p.naming.Unlock()
+	if p.identity != nil {
+		return p.identity, nil
+	}
+	c := p.client
+	ctx, cancel := context.WithTimeout(p.ctx, lookUpTimeout)
+	defer cancel()
+	err := c.anyBroker(ctx, func(address string) error {
+		response, err := ask(ctx, c.pool, address, 0, (*sarama.Broker).InitProducerID, &sarama.InitProducerIDRequest{Version: 4, ProducerID: -1, ProducerEpoch: -1})
+		if err != nil {
+			return err
+		}
+		if response.Err == sarama.ErrNoError {
+			p.identity = &identity{response.ProducerID, response.ProducerEpoch}
+		}
+		return codeOf(response.Err)
+	})
+	return p.identity, err
+}

@@ -1,0 +1,209 @@
+// Package counters holds one stream's figures as plain integers. The core writes them, and metrics and
+// status read them from any goroutine. Counts outlive assignments and restarts, and their number is bounded.
+package counters
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/spillway-streams/spillway/handlers"
+	"github.com/spillway-streams/spillway/internal/base/names"
+	"github.com/spillway-streams/spillway/internal/kafka"
+	"github.com/spillway-streams/spillway/record"
+)
+
+// Other stands for every label past a cap.
+const Other = "_OTHER"
+
+const (
+	maxErrorTypes = 50
+	// MaxFailureSeries is how many failure series keep all their labels.
+	MaxFailureSeries = 1000
+)
+
+// Outcome is how a record ended.
+type Outcome uint8
+
+// The outcomes, in rising order of precedence for a record with several outputs.
+const (
+	Filtered Outcome = iota
+	Processed
+	Skipped
+	DeadLettered
+	Outcomes = iota
+)
+
+// String returns the outcome's name in metrics.
+func (o Outcome) String() string {
+	return [...]string{"filtered", "processed", "skipped", "dead_lettered"}[o]
+}
+
+// Labels are what every per-record figure is counted by.
+type Labels struct {
+	Partition kafka.Partition
+	Type      string
+}
+
+// Counts counts the records of one partition and message type.
+type Counts struct {
+	Labels
+	Consumed, Returned int64
+	Ended              [Outcomes]int64
+	// Changed is for whoever adds counts, to note that they are to be published.
+	Changed bool
+}
+
+// Pending returns how many of the records are neither ended nor returned.
+func (c *Counts) Pending() int64 {
+	pending := c.Consumed - c.Returned
+	for _, ended := range c.Ended {
+		pending -= ended
+	}
+	return pending
+}
+
+// Failure is what failed attempts are counted by.
+type Failure struct {
+	Labels
+	Stage                            handlers.Stage
+	Decision, ErrorType, Destination string
+}
+
+// Progress is the state of one assigned partition.
+type Progress struct {
+	Partition kafka.Partition
+	// Committed is -1 if unknown.
+	Committed, Lag  int64
+	Pending, Parked int
+	// Oldest is when the oldest pending record that is not parked was fetched. It is zero if there is none.
+	Oldest time.Time
+	Halted bool
+	Cause  *handlers.Failure
+}
+
+// Stream is one stream's figures.
+type Stream struct {
+	Rebalances, Commits, CommitFailures, ToleranceExceeded atomic.Int64
+	// RetryQueue is the number of outputs held up by a refusal or an outage.
+	RetryQueue atomic.Int64
+
+	mu                              sync.Mutex
+	types, destinations, errorTypes capped
+	totals                          map[Labels]*Counts
+	failures                        map[Failure]int64
+	progress                        []Progress
+	nodes                           []Node
+}
+
+// New returns figures that tell apart at most so many message types and destinations.
+func New(maxTypes, maxDestinations int) *Stream {
+	return &Stream{
+		types: capped{limit: maxTypes}, destinations: capped{limit: maxDestinations}, errorTypes: capped{limit: maxErrorTypes},
+		totals: map[Labels]*Counts{}, failures: map[Failure]int64{},
+	}
+}
+
+// capped admits the first labels that it sees.
+type capped struct {
+	limit int
+	known map[string]bool
+}
+
+func (c *capped) label(text string) string {
+	if text == "" || text == record.NoType {
+		return text
+	}
+	label := names.Label(text)
+	if !c.known[label] {
+		if len(c.known) >= c.limit {
+			return Other
+		}
+		if c.known == nil {
+			c.known = map[string]bool{}
+		}
+		c.known[label] = true
+	}
+	return label
+}
+
+// Labels returns what the records of a partition and message type are counted by.
+func (s *Stream) Labels(partition kafka.Partition, messageType string) Labels {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return Labels{Partition: partition, Type: s.types.label(messageType)}
+}
+
+// Fail counts an attempt that failed in the node of that index, which is negative if there is none.
+func (s *Stream) Fail(f Failure, node int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if node >= 0 {
+		s.node(node).Failures++
+	}
+	if f.Destination != Other {
+		f.Destination = s.destinations.label(f.Destination)
+	}
+	f.ErrorType = s.errorTypes.label(f.ErrorType)
+	if s.failures[f] == 0 && len(s.failures) >= MaxFailureSeries {
+		f.Type, f.ErrorType = Other, Other
+		if f.Destination != "" {
+			f.Destination = Other
+		}
+	}
+	s.failures[f]++
+}
+
+// Publish replaces the progress of all partitions with a copy of progress, and moves the counts of changed to the totals.
+func (s *Stream) Publish(progress []Progress, changed []*Counts) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, counts := range changed {
+		total := s.totals[counts.Labels]
+		if total == nil {
+			total = &Counts{Labels: counts.Labels}
+			s.totals[counts.Labels] = total
+		}
+		total.Consumed += counts.Consumed
+		total.Returned += counts.Returned
+		for outcome, ended := range counts.Ended {
+			total.Ended[outcome] += ended
+		}
+		// Not the labels, which a job may be reading.
+		counts.Consumed, counts.Returned, counts.Ended, counts.Changed = 0, 0, [Outcomes]int64{}, false
+	}
+	clear(s.progress)
+	s.progress = append(s.progress[:0], progress...)
+}
+
+// Progress returns the assigned partitions, in order.
+func (s *Stream) Progress() []Progress {
+	s.mu.Lock()
+	progress := slices.Clone(s.progress)
+	s.mu.Unlock()
+	slices.SortFunc(progress, func(a, b Progress) int {
+		return cmp.Or(cmp.Compare(a.Partition.Topic, b.Partition.Topic), cmp.Compare(a.Partition.Number, b.Partition.Number))
+	})
+	return progress
+}
+
+// Failures returns the counts of failed attempts.
+func (s *Stream) Failures() map[Failure]int64 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return maps.Clone(s.failures)
+}
+
+// Counts returns the totals, all as of one moment.
+func (s *Stream) Counts() []Counts {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	all := make([]Counts, 0, len(s.totals))
+	for _, total := range s.totals {
+		all = append(all, *total)
+	}
+	return all
+}
