@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -14,18 +13,6 @@ import (
 	"github.com/spillway-streams/spillway/internal/base/errinfo"
 	"github.com/spillway-streams/spillway/internal/kafka"
 )
-
-// fetching sizes a fetch as a small part of the stream's buffer, since records grow when they are parsed.
-func (c *client) fetching() []kgo.Opt {
-	size := int32(min(max(c.cfg.BufferBytes/16, 64<<10), 16<<20))
-	return []kgo.Opt{
-		kgo.FetchIsolationLevel(kgo.ReadCommitted()),
-		kgo.FetchMaxBytes(size),
-		kgo.FetchMaxPartitionBytes(size / 2), // By default, room for a whole batch of a producer
-		// A partition that is resumed waits for the fetch in progress.
-		kgo.FetchMaxWait(250 * time.Millisecond),
-	}
-}
 
 func (c *client) Join(subscription kafka.Subscription, member kafka.Member) (err error) {
 	c.subscription, c.member = subscription, member
