@@ -6,7 +6,6 @@ import (
 	"bytes"
 	"context"
 	"encoding/hex"
-	"encoding/json"
 	"unicode"
 	"unicode/utf8"
 
@@ -56,7 +55,7 @@ func (d Decoder) JSON(ctx context.Context, r record.Record) ([]byte, error) {
 		decoded, err := d(ctx, serde.Field{Topic: r.Topic, Headers: &r.Headers}, data)
 		return decoded.JSON, err
 	}
-	if json.Valid(data) {
+	if IsJSON(data) {
 		return data, nil
 	}
 	return nil, nil
@@ -83,7 +82,7 @@ func (d Decoder) Show(ctx context.Context, r record.Record, isKey bool) View {
 		view.Kind = "empty"
 	case !IsText(data):
 		view.Kind, view.Text, view.Truncated = "binary", hex.Dump(data[:min(len(data), maxHex)]), len(data) > maxHex
-	case json.Valid(data):
+	case IsJSON(data):
 		view.Kind = "json"
 		return view.withText(indent(data))
 	default:
@@ -96,25 +95,6 @@ func (d Decoder) Show(ctx context.Context, r record.Record, isKey bool) View {
 func (v View) withText(text []byte) View {
 	v.Text, v.Truncated = names.Cut(string(text), maxText), len(text) > maxText
 	return v
-}
-
-// indent leaves alone what is too long to show, or would grow out of proportion.
-func indent(data []byte) []byte {
-	depth, deepest := 0, 0
-	for _, c := range data {
-		switch c {
-		case '[', '{':
-			depth++
-			deepest = max(deepest, depth)
-		case ']', '}':
-			depth = max(depth-1, 0)
-		}
-	}
-	var out bytes.Buffer
-	if len(data) > maxText || deepest > 64 || json.Indent(&out, data, "", "  ") != nil {
-		return data
-	}
-	return out.Bytes()
 }
 
 // IsText reports whether data is UTF-8 with no control character but tabs and line breaks.

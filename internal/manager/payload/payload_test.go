@@ -18,6 +18,8 @@ func TestShow(t *testing.T) {
 		{[]byte{}, "empty", ""},
 		{[]byte(`{"b":1.10,"a":2}`), "json", "{\n  \"b\": 1.10,\n  \"a\": 2\n}"},
 		{[]byte(deep), "json", deep},
+		{[]byte(`["` + deep + `"]`), "json", "[\n  \"" + deep + "\"\n]"},
+		{[]byte(`{"a":"\u00e9\ud83d<","a":1e999}`), "json", "{\n  \"a\": \"\\u00e9\\ud83d<\",\n  \"a\": 1e999\n}"},
 		{[]byte("{\"é\n"), "text", "{\"é\n"},
 		{[]byte("\x1b"), "binary", "00000000  1b                                                |.|\n"},
 		{[]byte("x" + strings.Repeat("é", 1<<17)), "text", "x" + strings.Repeat("é", 1<<17-1)},
