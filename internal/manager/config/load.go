@@ -9,24 +9,19 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/spillway-streams/spillway/internal/manager/store"
-	"github.com/spillway-streams/spillway/internal/textfile"
 )
 
 // Load reads the file at path. getenv gives the value of each ${NAME}.
 func Load(path string, getenv func(string) string) (*Config, error) {
-	data, err := textfile.Read(path)
+	text, err := readText(path)
 	if err != nil {
 		return nil, err
-	}
-	text, err := textfile.Decode(data)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	r := &reader{file: path, getenv: getenv}
 	var config *Config
 	switch roots, err := documents(text); {
 	case err != nil:
-		r.mistakes = append(r.mistakes, syntaxMistake(text, err))
+		r.mistakes = append(r.mistakes, syntaxMistake(text))
 	case len(roots) == 0:
 		return nil, fmt.Errorf("%s: it is empty", path)
 	default:
@@ -41,7 +36,7 @@ func Load(path string, getenv func(string) string) (*Config, error) {
 	slices.SortStableFunc(r.mistakes, func(a, b mistake) int { return cmp.Compare(a.line, b.line) })
 	var all []error
 	for _, m := range slices.Compact(r.mistakes) {
-		all = append(all, fmt.Errorf("%s:%d: %s", path, m.line, m.text))
+		all = append(all, m.in(path))
 	}
 	if len(all) > 0 {
 		return nil, errors.Join(all...)

@@ -35,7 +35,7 @@ func (r *reader) prepare(node *yaml.Node) {
 	switch {
 	case node.Style&yaml.TaggedStyle != 0 && !strings.HasPrefix(node.Tag, "!!"):
 		r.fail(node, "! starts a YAML tag, and none is supported; put the value in quotes, or write ${NAME} for a variable")
-	case isPlain(node) && strings.ContainsFunc(node.Value, isInvisible):
+	case isPlain(node) && hasInvisible(node.Value):
 		r.fail(node, "%s; if it is meant, put the value in quotes", invisibleText(node.Value))
 	case isPlain(node) && curlyQuoted.MatchString(node.Value):
 		r.fail(node, `curly quotes are not quotes to YAML; type " or '`)

@@ -25,8 +25,16 @@ type reader struct {
 }
 
 type mistake struct {
+	// line is 0 if it is not known.
 	line int
 	text string
+}
+
+func (m mistake) in(file string) error {
+	if m.line == 0 {
+		return fmt.Errorf("%s: %s", file, m.text)
+	}
+	return fmt.Errorf("%s:%d: %s", file, m.line, m.text)
 }
 
 // fields has a function for each key that a mapping may have.
