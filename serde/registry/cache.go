@@ -3,9 +3,9 @@ package registry
 import (
 	"context"
 	"fmt"
-	"sync"
-	"sync/atomic"
 	"time"
+
+	"github.com/maypok86/otter/v2"
 
 	"github.com/spillway-streams/spillway/handlers"
 )
@@ -13,99 +13,68 @@ import (
 // cache remembers answers until it is full, and refusals for a short time. Callers that miss the
 // same key share one look-up.
 type cache[K comparable, V any] struct {
-	client *Client
-	// recent has answers by their callers' hints. Even a shared lock would have every core write to
-	// one cache line, twice for each record.
-	recent [256]atomic.Pointer[entry[K, V]]
-
-	mu      sync.RWMutex
-	answers bounded[K, V]
+	client  *Client
+	answers *otter.Cache[K, V]
 	// refusals are kept apart, so that a flood of unknown ids cannot push out a schema in use.
-	refusals bounded[K, refusal]
-	flights  map[K]*flight[V]
+	refusals *otter.Cache[K, refusal]
 }
 
+// refusal has its own deadline, because the library's expiry needs a goroutine, and a serde has no Close to end one.
 type refusal struct {
 	err   error
 	until time.Time
 }
 
-// flight is a look-up under way. Its result is written once, before done is closed.
-type flight[V any] struct {
-	done  chan struct{}
-	value V
-	err   error
-}
-
 func newCache[K comparable, V any](client *Client, size int) *cache[K, V] {
-	c := &cache[K, V]{client: client, flights: map[K]*flight[V]{}}
-	c.answers.limit, c.refusals.limit = size, size
-	return c
+	return &cache[K, V]{client: client, answers: newBounded[K, V](size), refusals: newBounded[K, refusal](size)}
 }
 
-// peek is the hot path. It spares its caller the closure that get needs. hint is any cheap hash of key.
-func (c *cache[K, V]) peek(key K, hint uint8) (value V, found bool) {
-	e := c.recent[hint].Load()
-	if e != nil && e.key == key && !e.dropped.Load() {
-		e.touch()
-		return e.value, true
-	}
-	c.mu.RLock()
-	e = c.answers.get(key)
-	c.mu.RUnlock()
-	if e == nil {
-		return value, false
-	}
-	c.recent[hint].Store(e)
-	return e.value, true
+func newBounded[K comparable, V any](size int) *otter.Cache[K, V] {
+	return otter.Must(&otter.Options[K, V]{MaximumSize: size, Logger: &otter.NoopLogger{}, Executor: func(upkeep func()) { upkeep() }})
 }
+
+// peek is the hot path. It spares its caller the closure that get needs.
+func (c *cache[K, V]) peek(key K) (V, bool) { return c.answers.GetIfPresent(key) }
 
 // get returns what is known of key, or waits for load. The load belongs to the client and not to
 // ctx: a caller that gives up leaves it running for the others.
-func (c *cache[K, V]) get(ctx context.Context, key K, load func(context.Context) (V, error)) (value V, err error) {
-	now := c.client.config.Now()
-	c.mu.Lock()
-	if known := c.answers.get(key); known != nil {
-		c.mu.Unlock()
-		return known.value, nil
+func (c *cache[K, V]) get(ctx context.Context, key K, load func(context.Context) (V, error)) (V, error) {
+	var none V
+	if value, found := c.peek(key); found {
+		return value, nil
 	}
-	if refused := c.refusals.get(key); refused != nil && now.Before(refused.value.until) {
-		c.mu.Unlock()
-		return value, refused.value.err
+	if refused, found := c.refusals.GetIfPresent(key); found && c.client.config.Now().Before(refused.until) {
+		return none, refused.err
 	}
-	f := c.flights[key]
-	if f == nil && ctx.Err() == nil {
-		f = &flight[V]{done: make(chan struct{})}
-		if !c.client.spawn(ctx, func(ctx context.Context) { c.fly(ctx, key, f, load) }) {
-			c.mu.Unlock()
-			return value, errClosed
+	var value V
+	var err error
+	done := make(chan struct{})
+	lookUp := func(ctx context.Context) {
+		defer close(done)
+		value, err = c.answers.Get(ctx, key, otter.LoaderFunc[K, V](func(ctx context.Context, key K) (V, error) {
+			loaded, err := guarded(ctx, load)
+			if handlers.ClassOf(err) == handlers.ClassBadRecord {
+				c.refusals.Set(key, refusal{err: err, until: c.client.config.Now().Add(c.client.config.RefusalTTL)})
+			}
+			return loaded, err
+		}))
+	}
+	if ctx.Err() == nil && !c.client.spawn(ctx, lookUp) {
+		return none, errClosed
+	}
+	select {
+	case <-done:
+		if err != nil && handlers.ClassOf(err) == handlers.ClassUnknown {
+			return none, gaveUp(err) // The client was closed while this caller waited for another's look-up.
 		}
-		c.flights[key] = f
+		return value, err
+	case <-ctx.Done():
+		return none, gaveUp(ctx.Err())
 	}
-	c.mu.Unlock()
-
-	if f != nil {
-		select {
-		case <-f.done:
-			return f.value, f.err
-		case <-ctx.Done():
-		}
-	}
-	return value, handlers.Outage(fmt.Errorf("%w: gave up waiting: %w", ErrUnavailable, ctx.Err()))
 }
 
-func (c *cache[K, V]) fly(ctx context.Context, key K, f *flight[V], load func(context.Context) (V, error)) {
-	defer close(f.done)
-	f.value, f.err = guarded(ctx, load)
-	now := c.client.config.Now()
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	delete(c.flights, key)
-	if f.err == nil {
-		c.answers.put(key, f.value)
-	} else if handlers.ClassOf(f.err) == handlers.ClassBadRecord {
-		c.refusals.put(key, refusal{err: f.err, until: now.Add(c.client.config.RefusalTTL)})
-	}
+func gaveUp(cause error) error {
+	return handlers.Outage(fmt.Errorf("%w: gave up waiting: %w", ErrUnavailable, cause))
 }
 
 // guarded keeps a panic in Config.Token or Config.Transport from ending the process.

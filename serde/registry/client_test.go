@@ -214,7 +214,7 @@ func TestCloseEndsALookUp(t *testing.T) {
 func TestCachesAreBoundedAndKeepWhatIsInUse(t *testing.T) {
 	server := start(t, registrytest.Config{})
 	client := newClient(t, registry.Config{URL: server.URL(), CacheSize: 4})
-	busy, idle := server.Script(registrytest.Script{Path: "/schemas/ids/1"}), server.Script(registrytest.Script{Path: "/schemas/ids/2"})
+	requests := server.Script(registrytest.Script{Path: "/schemas/ids"})
 	for id := 1; id <= 30; id++ {
 		must(server.Register(fmt.Sprint("s", id), must(registry.Parse(registry.Avro, fmt.Sprintf(`{"type":"fixed","size":1,"name":"F%d"}`, id)))))
 		for _, use := range []int{id, 1} {
@@ -224,11 +224,20 @@ func TestCachesAreBoundedAndKeepWhatIsInUse(t *testing.T) {
 	for id := 100; id < 130; id++ {
 		wantError(t, inspect(t.Context(), client, framed(id, nil)), handlers.ClassBadRecord, registry.ErrUnknownSchema)
 	}
-	for _, use := range []int{1, 2} {
-		must(client.Inspect(t.Context(), framed(use, []byte{0}), record.Headers{}, false))
+	fetches := func(id int) int {
+		before := requests.Hits()
+		must(client.Inspect(t.Context(), framed(id, []byte{0}), record.Headers{}, false))
+		return requests.Hits() - before
 	}
-	if busy.Hits() != 1 || idle.Hits() != 2 {
-		t.Errorf("the busy schema was fetched %d times, the idle one %d; want 1 and 2", busy.Hits(), idle.Hits())
+	if fetches(1) != 0 || requests.Hits() != 60 {
+		t.Errorf("the busy schema was fetched again: %d requests for 60 ids", requests.Hits())
+	}
+	forgotten := 0
+	for id := 2; id <= 30; id++ {
+		forgotten += fetches(id)
+	}
+	if forgotten < 26 {
+		t.Errorf("a cache of 4 still had %d of the 29 idle schemas", 29-forgotten)
 	}
 }
 

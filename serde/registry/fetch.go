@@ -59,7 +59,7 @@ func (c *Client) Schema(ctx context.Context, subject string, version int) (*Sche
 }
 
 func (c *Client) schemaOf(ctx context.Context, ref codec.Ref) (*Schema, error) {
-	if schema, found := c.schemas.peek(ref, uint8(ref.ID)^ref.GUID[0]); found {
+	if schema, found := c.schemas.peek(ref); found {
 		return schema, nil
 	}
 	return c.schemas.get(ctx, ref, func(ctx context.Context) (*Schema, error) {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
-	"hash/maphash"
 	"net/http"
 
 	"github.com/twmb/franz-go/pkg/sr"
@@ -56,16 +55,6 @@ func (r *registration) subject() string {
 	return r.topic + "-value"
 }
 
-var hintSeed = maphash.MakeSeed()
-
-func (r *registration) hint() uint8 {
-	hint := r.schema[0] ^ uint8(maphash.String(hintSeed, r.topic)) ^ uint8(len(r.name))
-	if r.isKey {
-		hint++
-	}
-	return hint
-}
-
 // receipt is the answer to a registration, which has only an id, or to a look-up.
 type receipt struct {
 	ID      *int32 `json:"id"`
@@ -97,7 +86,7 @@ func (c *Client) idFor(ctx context.Context, field serde.Field, v Value, options 
 	default:
 		return 0, handlers.Fatal(explain(ErrMisconfigured, nil, "Options.Subjects is none of TopicName, RecordName and TopicRecordName"))
 	}
-	if id, found := c.ids.peek(key, key.hint()); found {
+	if id, found := c.ids.peek(key); found {
 		return id, nil
 	}
 	if options.Subjects != TopicName && key.name == "" {

@@ -88,7 +88,7 @@ func AvroOf[T any](client *Client, schema *Schema, options Options) (serde.Serde
 	resolvers := newCache[writerType, resolver](client, client.config.CacheSize)
 	s.decode = func(ctx context.Context, v Value) (result T, err error) {
 		key := writerType{v.schema.fingerprint, v.Name()}
-		resolve, found := resolvers.peek(key, key.schema[0]^uint8(len(key.name)))
+		resolve, found := resolvers.peek(key)
 		if !found {
 			writer, _ := v.kind.(*codec.AvroType)
 			if resolve, err = resolvers.get(ctx, key, func(context.Context) (resolver, error) { return writer.Resolver(reader) }); err != nil {

@@ -61,14 +61,15 @@ type Document struct {
 	// Trusted lifts the limits on size, for values that must be stored whatever they cost.
 	Trusted   bool
 	nodes     []node
+	json      *jsonReader
 	avroTypes map[*avro.Schema]iceberg.Type
 }
 
 // Load takes value apart. It must be an object: JSON in a json.RawMessage, []byte or string,
 // an Avro record, or a struct or map.
 func (d *Document) Load(value any) error {
-	if cap(d.nodes) > 1<<14 {
-		d.nodes = nil // One huge value must not pin its memory.
+	if cap(d.nodes) > 1<<14 || d.json != nil && len(d.json.text) > 1<<16 {
+		d.nodes, d.json = nil, nil // One huge value must not pin its memory.
 	}
 	d.nodes = d.nodes[:0]
 	var err *Error

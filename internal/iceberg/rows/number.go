@@ -7,43 +7,16 @@ import (
 	"strings"
 
 	"github.com/apache/arrow-go/v18/arrow/decimal128"
+	"github.com/go-json-experiment/json/jsontext"
 )
 
 const maxPrecision = 38
 
-// numberLength returns the length of the JSON number that text starts with, or zero.
-func numberLength(text string) int {
-	at := 0
-	take := func(set string) bool {
-		if at < len(text) && (text[at] == set[0] || text[at] == set[len(set)-1]) {
-			at++
-			return true
-		}
-		return false
-	}
-	digits := func() bool {
-		start := at
-		for at < len(text) && text[at]-'0' <= 9 {
-			at++
-		}
-		return at > start
-	}
-	take("-")
-	if !take("0") && !digits() {
-		return 0
-	}
-	if take(".") && !digits() {
-		return 0
-	}
-	if take("eE") {
-		if take("+-"); !digits() {
-			return 0
-		}
-	}
-	return at
+// isNumber reports whether text is a number in JSON's syntax, with no space around it.
+func isNumber(text string) bool {
+	value := jsontext.Value(text)
+	return value.Kind() == '0' && strings.TrimSpace(text) == text && value.IsValid()
 }
-
-func isNumber(text string) bool { return text != "" && numberLength(text) == len(text) }
 
 // exact is the number digits × 10^exponent. Digits neither start nor end with 0, and are empty for zero.
 type exact struct {

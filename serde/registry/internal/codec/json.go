@@ -3,9 +3,13 @@ package codec
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
+	"io"
 	"strconv"
+	"sync"
 	"unicode/utf8"
 
+	"github.com/go-json-experiment/json/jsontext"
 	"github.com/santhosh-tekuri/jsonschema/v6"
 
 	"github.com/spillway-streams/spillway/serde"
@@ -35,61 +39,75 @@ func (s *JSONSchema) Name() string { return s.title }
 // Indexes implements Type.
 func (*JSONSchema) Indexes() []byte { return nil }
 
+// scanner is a decoder with its input. They are pooled, so that checking a payload allocates nothing.
+type scanner struct {
+	input   bytes.Buffer
+	decoder jsontext.Decoder
+}
+
+var scanners = sync.Pool{New: func() any { return new(scanner) }}
+
+// Java's readers take a name that is given twice, and half a surrogate pair, so such a payload can pass through.
+var asJavaReads = []jsontext.Options{jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true)}
+
 // Check implements Type.
 func (*JSONSchema) Check(payload []byte, limits Limits) error {
-	b := newBudget(limits, payload)
-	depth := 0
-	for i := 0; i < len(payload); i++ {
-		switch c := payload[i]; c {
-		case '"':
-			for i++; i < len(payload) && payload[i] != '"'; i++ {
-				if payload[i] == '\\' {
-					i++
-				}
-			}
-		case '{', '[', ',':
-			if c != ',' {
-				depth++
-			}
-			if depth > limits.Depth {
-				return b.tooDeep()
-			}
-			if !b.spend() {
-				return b.tooMany()
-			}
-		case '}', ']':
-			depth--
-		case '0', '1', '2', '3', '4', '5', '6', '7', '8', '9':
-			length, fits := measureNumber(payload[i:])
-			if !fits {
-				return Refuse(ErrOverLimit, "it has a number with more than %d digits, or an exponent past %[1]d", maxNumber)
-			}
-			i += length - 1
-		}
-	}
 	if !utf8.Valid(payload) {
 		return malformed("JSON must be UTF-8")
 	}
-	if !json.Valid(payload) {
-		return Blame(serde.ErrMalformed, json.Unmarshal(payload, new(json.RawMessage)))
+	s := scanners.Get().(*scanner)
+	defer scanners.Put(s)
+	s.input = *bytes.NewBuffer(payload)
+	s.decoder.Reset(&s.input, asJavaReads...)
+	b := newBudget(limits, payload)
+	if err := s.value(&b, 0); err != nil {
+		return err
+	}
+	if _, err := s.decoder.ReadToken(); !errors.Is(err, io.EOF) {
+		return malformed("something follows the JSON value")
 	}
 	return nil
 }
 
-func measureNumber(data []byte) (length int, fits bool) {
-	exponent := 0
-	for ; length < len(data); length++ {
-		if c := data[length]; c == 'e' || c == 'E' {
-			exponent = length + 1
-		} else if (c < '0' || c > '9') && c != '.' && c != '+' && c != '-' {
-			break
+// value checks one value, which has depth containers around it.
+func (s *scanner) value(b *budget, depth int) error {
+	kind := s.decoder.PeekKind()
+	if kind != '{' && kind != '[' {
+		text, err := s.decoder.ReadValue()
+		if err == nil && kind == '0' && !numberFits(text) {
+			return Refuse(ErrOverLimit, "it has a number with more than %d digits, or an exponent past %[1]d", maxNumber)
+		}
+		return Blame(serde.ErrMalformed, err)
+	}
+	if depth >= b.limits.Depth {
+		return b.tooDeep()
+	}
+	_, err := s.decoder.ReadToken()
+	for err == nil && s.decoder.PeekKind() != '}' && s.decoder.PeekKind() != ']' {
+		if !b.spend() {
+			return b.tooMany()
+		}
+		if kind == '{' {
+			if _, err = s.decoder.ReadToken(); err != nil {
+				break
+			}
+		}
+		if err := s.value(b, depth+1); err != nil {
+			return err
 		}
 	}
-	if exponent == 0 || length > maxNumber {
-		return length, length <= maxNumber
+	if err == nil {
+		_, err = s.decoder.ReadToken()
 	}
-	power, _ := strconv.Atoi(string(data[exponent:length])) // It saturates; json.Valid sees to syntax.
-	return length, -maxNumber <= power && power <= maxNumber
+	return Blame(serde.ErrMalformed, err)
+}
+
+func numberFits(number []byte) bool {
+	power := 0
+	if e := bytes.IndexAny(number, "eE"); e >= 0 {
+		power, _ = strconv.Atoi(string(number[e+1:])) // Out of range, it gives the nearest int.
+	}
+	return len(bytes.TrimPrefix(number, []byte("-"))) <= maxNumber && -maxNumber <= power && power <= maxNumber
 }
 
 // Data implements Type.
