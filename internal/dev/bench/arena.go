@@ -29,12 +29,14 @@ type arena struct {
 	sources map[input]string
 	// classPath is set once the Kafka Streams peer is compiled.
 	classPath string
+	// otherProgram is the benchmark of the commit that -against names.
+	otherProgram string
 }
 
 func openArena(broker string, o options) (*arena, error) {
 	a := &arena{options: o, broker: broker, epoch: time.Now(), sources: map[input]string{}}
 	var err error
-	if a.client, err = a.connect(kgo.ProducerBatchCompression(kgo.NoCompression()), kgo.UnknownTopicRetries(100)); err != nil {
+	if a.client, err = a.connect(); err != nil {
 		return nil, err
 	}
 	a.admin = kadm.NewClient(a.client)
@@ -68,8 +70,8 @@ func (a *arena) name(kind string) string {
 }
 
 // create returns once each partition has a leader.
-func (a *arena) create(ctx context.Context, partitions int, topics ...string) error {
-	created, err := a.admin.CreateTopics(ctx, int32(partitions), 1, nil, topics...)
+func (a *arena) create(ctx context.Context, partitions int, settings map[string]*string, topics ...string) error {
+	created, err := a.admin.CreateTopics(ctx, int32(partitions), 1, settings, topics...)
 	if err := errors.Join(err, created.Error()); err != nil {
 		return fmt.Errorf("creating topics: %w", err)
 	}
@@ -114,13 +116,13 @@ func (a *arena) source(ctx context.Context, in input) (string, error) {
 		return topic, nil
 	}
 	topic := a.name("source")
-	err := a.create(ctx, in.partitions, topic)
+	backlog := in.records - in.live
+	err := a.create(ctx, in.partitions, in.topicSettings(2*futureBy), topic)
 	if err == nil {
-		written := kgo.AbortingFirstErrPromise(a.client)
-		for n := 0; n < in.records-in.live && ctx.Err() == nil; n++ {
-			a.client.Produce(ctx, a.record(in, topic, n), written.Promise())
-		}
-		err = errors.Join(written.Err(), ctx.Err())
+		err = a.fill(ctx, in, topic, 0, backlog-in.compressed, kgo.NoCompression())
+	}
+	if err == nil {
+		err = a.fill(ctx, in, topic, backlog-in.compressed, backlog, kgo.ZstdCompression())
 	}
 	if err != nil {
 		return "", errors.Join(err, a.remove(topic))
@@ -131,15 +133,52 @@ func (a *arena) source(ctx context.Context, in input) (string, error) {
 	return topic, nil
 }
 
+// fill writes the records of an input that have the numbers first up to end.
+func (a *arena) fill(ctx context.Context, in input, topic string, first, end int, codec kgo.CompressionCodec) error {
+	opts := []kgo.Opt{kgo.ProducerBatchCompression(codec), kgo.UnknownTopicRetries(100), kgo.MaxBufferedBytes(128 << 20), kgo.ProducerBatchMaxBytes(int32(in.batchBytes()))}
+	if in.inTurn {
+		opts = append(opts, kgo.RecordPartitioner(kgo.ManualPartitioner()))
+	}
+	if in.compressed > 0 { // Small batches would compress badly.
+		opts = append(opts, kgo.ProducerLinger(200*time.Millisecond), kgo.MaxBufferedRecords(100_000))
+	}
+	client, err := a.connect(opts...)
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	written := kgo.AbortingFirstErrPromise(client)
+	for n := first; n < end && ctx.Err() == nil; n++ {
+		r := a.record(in, topic, n)
+		r.Partition = int32(n % in.partitions) // Only the manual partitioner keeps it.
+		client.Produce(ctx, r, written.Promise())
+	}
+	return errors.Join(written.Err(), ctx.Err())
+}
+
+// committed adds up a group's offsets.
+func (a *arena) committed(ctx context.Context, group string) (sum int64, err error) {
+	offsets, err := a.admin.FetchOffsets(ctx, group)
+	offsets.Each(func(o kadm.OffsetResponse) { sum += max(o.At, 0) })
+	return sum, err
+}
+
 func (a *arena) record(in input, topic string, n int) *kgo.Record {
-	b := in.appendValue(make([]byte, 0, valueBytes+40), n)
+	b := in.appendValue(make([]byte, 0, in.valueBytes()+40), n)
+	valueEnd := len(b)
 	b = in.appendKey(b, n)
 	keyEnd := len(b)
 	b = append(b, in.messageType(n)...)
 	return &kgo.Record{
-		Topic: topic, Key: b[valueBytes:keyEnd], Value: b[:valueBytes], Timestamp: time.UnixMilli(a.timestamp(n)),
+		Topic: topic, Key: b[valueEnd:keyEnd], Value: b[:valueEnd], Timestamp: time.UnixMilli(a.timestamp(in, n)),
 		Headers: []kgo.RecordHeader{{Key: typeHeader, Value: b[keyEnd:]}},
 	}
 }
 
-func (a *arena) timestamp(n int) int64 { return a.epoch.UnixMilli() + int64(n/1000) }
+func (a *arena) timestamp(in input, n int) int64 {
+	at := a.epoch.UnixMilli() + int64(n/1000)
+	if in.flaw == futureTimestamp && in.isBad(n) {
+		at += futureBy.Milliseconds()
+	}
+	return at
+}

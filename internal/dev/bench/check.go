@@ -22,7 +22,12 @@ type checker struct {
 	source      string
 	// prefix is what precedes the destination in a topic's name.
 	prefix    string
-	timestamp func(n int) int64
+	timestamp func(in input, n int) int64
+	// partitions is how many each destination has.
+	partitions int
+	// fanOut is how many outputs each record has in the fan-out job, and parts how many of them were seen in order.
+	fanOut int
+	parts  []int
 
 	seen    []bool
 	repeats int
@@ -36,6 +41,7 @@ type checker struct {
 func (a *arena) newChecker(t trial, s stream) *checker {
 	c := &checker{
 		in: t.in, job: t.Job, exactlyOnce: t.ExactlyOnce, source: s.Source, prefix: s.Group + ".", timestamp: a.timestamp,
+		partitions: t.destinationPartitions(), fanOut: t.FanOut, parts: make([]int, t.in.records),
 		seen: make([]bool, t.in.records), newest: map[string][]int{}, murmur2: kgo.StickyKeyPartitioner(nil).ForTopic(""),
 	}
 	for _, destination := range t.destinations() {
@@ -73,6 +79,10 @@ func (c *checker) judge(r *kgo.Record) error {
 		c.scratch = c.in.appendInvoice(c.scratch[:0], n, c.value)
 		want = c.scratch
 	}
+	if c.job == fanOutJob {
+		want = appendPart(c.scratch[:0], n, c.parts[n])
+		c.parts[n]++
+	}
 	if !bytes.Equal(r.Value, want) {
 		return fmt.Errorf("its value is %q, not %q", r.Value, want)
 	}
@@ -82,10 +92,11 @@ func (c *checker) judge(r *kgo.Record) error {
 		return fmt.Errorf("its key is %q, not %q", r.Key, c.scratch)
 	case len(r.Headers) != 1 || r.Headers[0].Key != typeHeader || string(r.Headers[0].Value) != c.in.messageType(n):
 		return fmt.Errorf("its headers are %q, and not the source's", r.Headers)
-	case r.Timestamp.UnixMilli() != c.timestamp(n):
+	case r.Timestamp.UnixMilli() != c.timestamp(c.in, n):
 		return errors.New("its timestamp is not the source's")
-	case int(r.Partition) != c.murmur2.Partition(r, c.in.partitions):
+	case int(r.Partition) != c.murmur2.Partition(r, c.partitions):
 		return errors.New("its key belongs in another partition")
+	case c.parts[n] < c.fanOut: // The record counts as seen once its last output is.
 	case c.seen[n] && c.exactlyOnce:
 		return fmt.Errorf("record %d is repeated under exactly-once", n)
 	case c.seen[n]:
@@ -141,7 +152,16 @@ func (c *checker) complete() error {
 
 // check reads all that a stream has committed, once its process has ended, and returns the number of repeats.
 func (a *arena) check(ctx context.Context, t trial, s stream) (int, error) {
-	topics := t.topics(s)
+	c := a.newChecker(t, s)
+	err := a.readAll(ctx, t.topics(s), kgo.ReadCommitted(), func(r *kgo.Record) error { return errors.Join(c.add(r), c.sameTerms(r)) })
+	if err != nil {
+		return 0, err
+	}
+	return c.repeats, c.complete()
+}
+
+// readAll visits the records of topics that nothing writes to any more.
+func (a *arena) readAll(ctx context.Context, topics []string, isolation kgo.IsolationLevel, visit func(*kgo.Record) error) error {
 	// The broker ends a transaction in each of its partitions some time after it has answered the producer.
 	var ends kadm.ListedOffsets
 	err := await(ctx, "stable offsets", func() (stable int64, done bool, err error) {
@@ -151,23 +171,22 @@ func (a *arena) check(ctx context.Context, t trial, s stream) (int, error) {
 		return stable, stable == written, errors.Join(endErr, err, ends.Error())
 	})
 	if err != nil {
-		return 0, err
+		return err
 	}
-	reader, err := a.connect(kgo.ConsumeTopics(topics...), kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.KeepControlRecords(), kgo.FetchMaxBytes(8<<20))
+	reader, err := a.connect(kgo.ConsumeTopics(topics...), kgo.FetchIsolationLevel(isolation), kgo.KeepControlRecords(), kgo.FetchMaxBytes(8<<20))
 	if err != nil {
-		return 0, err
+		return err
 	}
 	defer reader.Close()
 	unread := 0
 	ends.Each(func(end kadm.ListedOffset) { unread += int(min(end.Offset, 1)) })
-	c := a.newChecker(t, s)
 	for unread > 0 && err == nil {
 		fetches := reader.PollFetches(ctx)
 		err = fetches.Err()
 		fetches.EachPartition(func(p kgo.FetchTopicPartition) {
 			for _, r := range p.Records {
 				if err == nil && !r.Attrs.IsControl() {
-					err = errors.Join(c.add(r), c.sameTerms(r))
+					err = visit(r)
 				}
 			}
 			if end := ends[p.Topic][p.Partition].Offset; len(p.Records) > 0 && p.Records[len(p.Records)-1].Offset+1 >= end && end > 0 {
@@ -176,8 +195,5 @@ func (a *arena) check(ctx context.Context, t trial, s stream) (int, error) {
 			}
 		})
 	}
-	if err != nil {
-		return 0, err
-	}
-	return c.repeats, c.complete()
+	return err
 }

@@ -130,7 +130,7 @@ func TestAvroInputIsTheSameOrder(t *testing.T) {
 		}
 		shown, err := value.MarshalJSON()
 		// The note is padding, and so longer in Avro.
-		if err != nil || !bytes.HasPrefix(shown, text[:len(text)-2]) || len(avro) != valueBytes || len(text) != valueBytes {
+		if err != nil || !bytes.HasPrefix(shown, text[:len(text)-2]) || len(avro) != orderBytes || len(text) != orderBytes {
 			t.Errorf("%d bytes of Avro hold %s (%v); %d of JSON hold %s", len(avro), shown, err, len(text), text)
 		}
 	}

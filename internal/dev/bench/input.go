@@ -2,12 +2,16 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"strconv"
+	"time"
 )
 
 const (
-	valueBytes = 200
+	orderBytes = 200
+	// futureBy is how far ahead a futureTimestamp is.
+	futureBy   = 24 * time.Hour
 	typeHeader = "message-type"
 	// unroutable is a message type that has no destination.
 	unroutable = "unknown"
@@ -35,10 +39,11 @@ var (
 type job string
 
 const (
-	splitJob job = "split" // Route by the header, and leave the bytes alone.
-	avroJob  job = "avro"  // The same, with each value read and written through the Schema Registry.
-	jsonJob  job = "json"  // Decode an order, drop it if it is for one item, and encode its invoice.
-	waitJob  job = "wait"  // Wait 5 ms, and then split.
+	splitJob  job = "split"   // Route by the header, and leave the bytes alone.
+	avroJob   job = "avro"    // The same, with each value read and written through the Schema Registry.
+	jsonJob   job = "json"    // Decode an order, drop it if it is for one item, and encode its invoice.
+	waitJob   job = "wait"    // Wait 5 ms, and then split.
+	fanOutJob job = "fan-out" // Make many small outputs of each record, and split those.
 )
 
 func (j job) destinations() []string {
@@ -48,13 +53,15 @@ func (j job) destinations() []string {
 	return messageTypes
 }
 
-// flaw is what is wrong with a tenth of an input's records.
+// flaw is what is wrong with a tenth of an input's records, or with a hundredth for futureTimestamp.
 type flaw int
 
 const (
 	noFlaw flaw = iota
 	cutJSON
 	unknownType
+	// futureTimestamp is one that the source takes, and the destinations refuse.
+	futureTimestamp
 )
 
 // input describes a source topic. Each record follows from its number, so a check needs no copy of the topic.
@@ -66,6 +73,35 @@ type input struct {
 	parked int
 	// live is how many of the last records are sent at a steady rate while the contestant runs.
 	live int
+	// size is the length of each value, if that is not orderBytes. Such values differ only in their numbers and keys.
+	size int
+	// compressed is how many of the backlog's last records are written with zstd.
+	compressed int
+	// inTurn places records in the partitions in turn, and not by key.
+	inTurn bool
+}
+
+func (in input) valueBytes() int { return cmp.Or(in.size, orderBytes) }
+
+// batchBytes is the most that a producer batch holds before compression: 1 MB, or one large record.
+func (in input) batchBytes() int { return max(1_000_000, in.valueBytes()+1000) }
+
+// topicSettings make a topic take the input's large records. If the input has future timestamps, they limit those too.
+func (in input) topicSettings(maxAhead time.Duration) map[string]*string {
+	settings := map[string]*string{}
+	if in.size > 0 {
+		settings["max.message.bytes"] = new(strconv.Itoa(2 * in.batchBytes()))
+	}
+	if in.flaw == futureTimestamp {
+		settings["message.timestamp.after.max.ms"] = new(strconv.FormatInt(maxAhead.Milliseconds(), 10))
+	}
+	return settings
+}
+
+// schedule says when each live record is due, at so many records a second. Each millisecond's records are due together.
+func (in input) schedule(began time.Time, rate int) (due func(n int) time.Time) {
+	first := in.records - in.live
+	return func(n int) time.Time { return began.Add(time.Duration((n-first)*1000/rate) * time.Millisecond) }
 }
 
 // scatter spreads the bits of n, so that a record's traits do not follow from its key.
@@ -78,7 +114,12 @@ func quantityOf(n int) int64 { return int64(1 + scatter(n)/4%10) }
 func centsOf(n int) int64    { return int64(100 + scatter(n)/400%9900) }
 func statusOf(n int) string  { return messageTypes[scatter(n)%4] }
 
-func (in input) isBad(n int) bool { return in.flaw != noFlaw && scatter(n)/40%10 == 0 }
+func (in input) isBad(n int) bool {
+	if in.flaw == futureTimestamp {
+		return scatter(n)/40%100 == 0
+	}
+	return in.flaw != noFlaw && scatter(n)/40%10 == 0
+}
 
 func (in input) messageType(n int) string {
 	switch {
@@ -130,11 +171,18 @@ func (in input) appendValue(b []byte, n int) []byte {
 		return in.appendAvro(b, n)
 	}
 	start := len(b)
+	if in.size > 0 {
+		b = append(in.appendIdentity(b, n), `,"note":"`...)
+		for end := start + in.size - 2; len(b) < end; {
+			b = append(b, prose[:min(len(prose), end-len(b))]...)
+		}
+		return append(b, `"}`...)
+	}
 	b = append(in.appendIdentity(b, n), `,"status":"`...)
 	b = append(append(b, statusOf(n)...), `","quantity":`...)
 	b = append(strconv.AppendInt(b, quantityOf(n), 10), `,"cents":`...)
 	b = append(strconv.AppendInt(b, centsOf(n), 10), `,"currency":"EUR","note":"`...)
-	b = append(b, note(n, valueBytes-(len(b)-start)-2)...)
+	b = append(b, note(n, orderBytes-(len(b)-start)-2)...)
 	if in.flaw == cutJSON && in.isBad(n) {
 		return append(b, `",`...)
 	}
@@ -145,6 +193,12 @@ func (in input) appendValue(b []byte, n int) []byte {
 func (in input) appendInvoice(b []byte, n int, order []byte) []byte {
 	b = strconv.AppendInt(append(in.appendIdentity(b, n), `,"total":`...), quantityOf(n)*centsOf(n), 10)
 	return append(b, order[bytes.Index(order, []byte(`,"currency"`)):]...)
+}
+
+// appendPart appends the value of one of the outputs that the fan-out job makes of record n.
+func appendPart(b []byte, n, part int) []byte {
+	b = strconv.AppendInt(append(b, jsonPrefix...), int64(n), 10)
+	return append(strconv.AppendInt(append(b, `,"part":`...), int64(part), 10), '}')
 }
 
 func (in input) appendIdentity(b []byte, n int) []byte {
@@ -160,7 +214,7 @@ func (in input) appendAvro(b []byte, n int) []byte {
 	text(statusOf(n))
 	b = binary.AppendVarint(binary.AppendVarint(b, quantityOf(n)), centsOf(n))
 	text("EUR")
-	text(note(n, valueBytes-(len(b)-start)-2)) // Its length takes two bytes.
+	text(note(n, orderBytes-(len(b)-start)-2)) // Its length takes two bytes.
 	return b
 }
 

@@ -35,17 +35,8 @@ func (a *arena) latency(ctx context.Context, t trial) (p50, p99 float64, err err
 	defer client.Close()
 
 	first, began := t.in.records-t.in.live, time.Now()
-	// Each millisecond's records are due together.
-	due := func(n int) time.Time { return began.Add(time.Duration((n-first)*1000/liveRate) * time.Millisecond) }
-	sent := make(chan error, 1)
-	go func() {
-		written := kgo.AbortingFirstErrPromise(client)
-		for n := first; n < t.in.records && ctx.Err() == nil; n++ {
-			time.Sleep(time.Until(due(n)))
-			client.Produce(ctx, a.record(t.in, t.Streams[0].Source, n), written.Promise())
-		}
-		sent <- written.Err()
-	}()
+	due, sent := t.in.schedule(began, liveRate), make(chan error, 1)
+	go func() { sent <- a.sendLive(ctx, client, t, due) }()
 
 	took := make([]time.Duration, t.in.live)
 	for missing := t.in.live; missing > 0; {
@@ -65,4 +56,14 @@ func (a *arena) latency(ctx context.Context, t trial) (p50, p99 float64, err err
 	took = took[len(took)/3:]
 	slices.Sort(took)
 	return took[len(took)/2].Seconds(), took[len(took)*99/100].Seconds(), <-sent
+}
+
+// sendLive writes each of an input's live records when it is due.
+func (a *arena) sendLive(ctx context.Context, client *kgo.Client, t trial, due func(n int) time.Time) error {
+	written := kgo.AbortingFirstErrPromise(client)
+	for n := t.in.records - t.in.live; n < t.in.records && ctx.Err() == nil; n++ {
+		time.Sleep(time.Until(due(n)))
+		client.Produce(ctx, a.record(t.in, t.Streams[0].Source, n), written.Promise())
+	}
+	return written.Err()
 }

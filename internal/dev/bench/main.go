@@ -31,6 +31,7 @@ type options struct {
 	rows            string
 	records, rounds int
 	profiles, jvm   string
+	against         string
 }
 
 var errMissed = errors.New("a target was missed")
@@ -79,6 +80,7 @@ func parse(args []string) (o options, err error) {
 	flags.IntVar(&o.records, "records", defaultRecords, "the size of the plain backlog; other sizes and waits are in proportion")
 	flags.StringVar(&o.profiles, "profiles", "", "a `directory` for CPU and allocation profiles of each Go contestant's last round")
 	flags.StringVar(&o.jvm, "jvm", "-XX:+UseParallelGC -Xmx512m", "the `options` of Kafka Streams' JVM; -Dstreams.NAME=VALUE changes a setting")
+	flags.StringVar(&o.against, "against", "", "a `commit` to compare with: each Spillway contestant of the rows takes turns with that commit's, and no other runs")
 	_ = flags.Parse(args) // It exits on an error.
 	if flags.NArg() > 0 || o.rounds < 1 || o.records < 1000 {
 		return o, errors.New("bench takes only flags, with at least 1 round and 1000 records; see -help")
@@ -103,7 +105,11 @@ func (o options) choose() ([]*trial, []row, error) {
 			needed[t.of], needed[t.over] = true, true
 		}
 	}
-	return slices.DeleteFunc(trials, func(t *trial) bool { return !needed[t] }), rows, nil
+	trials = slices.DeleteFunc(trials, func(t *trial) bool { return !needed[t] })
+	if o.against != "" {
+		trials, rows = pairWith(o.against, trials)
+	}
+	return trials, rows, nil
 }
 
 // onKafka uses the broker of scripts/kafka, which it starts and stops unless it is running already.
@@ -159,7 +165,17 @@ func (a *arena) contest(ctx context.Context, out io.Writer) error {
 			return err
 		}
 	}
-	// The broker has compilers too.
+	if a.against != "" {
+		dir, err := os.MkdirTemp("", "spillway-bench-")
+		if err != nil {
+			return err
+		}
+		defer os.RemoveAll(dir) //nolint:errcheck // It is a temporary directory.
+		if a.otherProgram, err = buildCommit(ctx, a.against, dir); err != nil {
+			return fmt.Errorf("building commit %s: %w", a.against, err)
+		}
+	}
+	// The broker's JVM is slow until it has compiled its hot paths.
 	warmUp := trial{name: "warm-up", setup: setup{Engine: franzLoop, Job: splitJob}, in: input{records: a.records, partitions: partitions, keys: keys}}
 	if _, err := a.run(ctx, warmUp); err != nil {
 		return fmt.Errorf("warming up the broker: %w", err)

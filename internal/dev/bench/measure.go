@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"slices"
 	"time"
-
-	"github.com/twmb/franz-go/pkg/kadm"
 )
 
 // measure watches a contestant until every stream has committed its whole input.
@@ -29,10 +27,13 @@ func (a *arena) measure(ctx context.Context, p *process, t trial, streams []stre
 			return r, err
 		}
 	}
-	if t.in.live > 0 {
-		if r.p50, r.p99, err = a.latency(ctx, t); err != nil {
-			return r, err
-		}
+	if t.in.flaw == futureTimestamp {
+		r.commitGap, err = a.longestCommitGap(ctx, t)
+	} else if t.in.live > 0 {
+		r.p50, r.p99, err = a.latency(ctx, t)
+	}
+	if err != nil {
+		return r, err
 	}
 	if _, err := p.ask(orderEnd); err != nil {
 		return r, err
@@ -85,7 +86,7 @@ func (p *process) mark(order string, written int64) (m mark, err error) {
 // backlog, which is exact, unless the contestant needs a run-up.
 func (a *arena) drain(ctx context.Context, p *process, t trial, streams []stream, start mark) (result, error) {
 	backlog, topics := t.in.records-t.in.live, t.topics(streams...)
-	outputs := func(records int) int64 { return t.in.outputs(t.Job, records) * int64(len(streams)) }
+	outputs := func(records int) int64 { return t.in.outputs(t.Job, records) * int64(len(streams)*max(t.FanOut, 1)) }
 	all, from := outputs(backlog), outputs(t.runUp)
 	if t.runUp == 0 {
 		from = all / 8
@@ -93,9 +94,14 @@ func (a *arena) drain(ctx context.Context, p *process, t trial, streams []stream
 	until := all - (all-from)/10
 
 	var second, end mark
+	var atFirstOutput usage
 	first := start
 	err := await(ctx, "outputs", func() (written int64, done bool, err error) {
-		switch written, err = a.written(ctx, topics...); {
+		written, err = a.written(ctx, topics...)
+		if err == nil && written > 0 && atFirstOutput.at.IsZero() {
+			atFirstOutput, err = p.usage()
+		}
+		switch {
 		case err != nil || second.written > 0:
 		case written >= until:
 			second, err = p.mark(orderMark, written)
@@ -119,6 +125,7 @@ func (a *arena) drain(ctx context.Context, p *process, t trial, streams []stream
 		elapsed: second.at.Sub(first.at).Seconds() / records(first, second), retries: second.Failures - first.Failures, cold: first.written == 0,
 		cpu: cpu / records(start, end), allocations: (end.Allocations - start.Allocations) / records(start, end),
 		compiling: compiling / cpu, collecting: (end.collecting - start.collecting).Seconds() / cpu,
+		startCPU: atFirstOutput.cpu.Seconds(),
 	}, err
 }
 
@@ -129,8 +136,7 @@ func (a *arena) awaitCommits(ctx context.Context, t trial) error {
 			return err
 		}
 		err = await(ctx, "committed offsets", func() (committed int64, done bool, err error) {
-			offsets, err := a.admin.FetchOffsets(ctx, s.Group)
-			offsets.Each(func(o kadm.OffsetResponse) { committed += max(o.At, 0) })
+			committed, err = a.committed(ctx, s.Group)
 			return committed, committed == end, err
 		})
 		if err != nil {

@@ -53,6 +53,8 @@ func (a *arena) launch(ctx context.Context, t trial) (*process, error) {
 	line := []string{program}
 	if t.Engine == kafkaStreams {
 		line, findErr = a.streamsCommand(ctx)
+	} else if t.otherCommit {
+		line = []string{a.otherProgram}
 	}
 	described, err := json.Marshal(t.setup)
 	if err := errors.Join(err, findErr); err != nil {

@@ -71,7 +71,8 @@ func (t target) judge(all results) (cells []string, met bool) {
 		behind = t.figure.median(ours) + " against " + t.figure.median(theirs)
 	}
 	s, verdict := spreadOf(figures), "**missed**"
-	if met = t.bound.holds(s.median, t.limit); met {
+	met = t.bound.holds(s.median, t.limit)
+	if met {
 		verdict = "met"
 	}
 	return []string{limit, shown.show(s.median), number(s.low, shown.decimals) + " to " + number(s.high, shown.decimals), behind, verdict}, met
@@ -131,7 +132,7 @@ func notesOn(t *trial, rounds []result) string {
 		repeats += r.repeats
 	}
 	backlog := t.in.live == 0
-	note(!backlog, "p50 %s, p99 %s", p50.median(rounds), p99.median(rounds))
+	note(!backlog && t.in.flaw != futureTimestamp, "p50 %s, p99 %s", p50.median(rounds), p99.median(rounds))
 	note(backlog && t.Engine == kafkaStreams, "%s of its CPU is garbage collection; its compilers took %s more, not counted",
 		collecting.median(rounds), compiling.median(rounds))
 	note(t.in.parked > 0, "%s parked; %s attempts at them between the marks", number(float64(t.in.parked), 0), retries.median(rounds))

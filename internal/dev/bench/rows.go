@@ -10,6 +10,8 @@ const (
 	keys       = 10_000
 	// residentLimit is what a process may take for each stream that has the default BufferBytes.
 	residentLimit = 200e6
+	// worstResidentLimit is the same for compressed sources, large records and fan-out.
+	worstResidentLimit = 300 << 20
 )
 
 // row is a piece of work, and the targets for it.
@@ -62,6 +64,10 @@ var (
 	p99         = figure{" ms", 1, func(r result) float64 { return r.p99 * 1e3 }}
 	compiling   = figure{"%", 0, func(r result) float64 { return r.compiling * 100 }}
 	collecting  = figure{"%", 0, func(r result) float64 { return r.collecting * 100 }}
+	residentMiB = figure{" MiB", 0, func(r result) float64 { return r.resident / (1 << 20) }}
+	startCPU    = figure{" s", 1, func(r result) float64 { return r.startCPU }}
+	commitGap   = figure{" s", 1, func(r result) float64 { return r.commitGap }}
+	mostWrites  = figure{"", 0, func(r result) float64 { return float64(r.mostWrites) }}
 	retries     = figure{"", 0, func(r result) float64 { return r.retries }}
 )
 
@@ -98,6 +104,27 @@ func plan(records int) ([]*trial, []row) {
 	}
 	parking := func(parked int) func(*trial) {
 		return func(t *trial) { t.Parking, t.in.parked, t.in.records = true, parked, records*5/2+parked }
+	}
+	logs := func(t *trial) {
+		t.in = input{records: records / 2, partitions: partitions, keys: partitions, size: 932, compressed: records / 2, inTurn: true}
+	}
+	// The first tenth is not compressed, and the rest shrinks more than a thousand times.
+	sudden := func(t *trial) {
+		t.in = input{records: share(8000), partitions: partitions, keys: keys, size: 100_000, compressed: share(7200), inTurn: true}
+	}
+	large := func(compressed bool) func(*trial) {
+		return func(t *trial) {
+			t.in = input{records: max(share(200), 4), partitions: 48, keys: keys, size: 4 << 20}
+			if compressed {
+				t.in.compressed = t.in.records
+			}
+		}
+	}
+	fanOut := func(sourcePartitions int) func(*trial) {
+		return func(t *trial) {
+			t.FanOut, t.outPartitions = share(100_000), partitions
+			t.in = input{records: 48, partitions: sourcePartitions, keys: keys, inTurn: true}
+		}
 	}
 
 	var (
@@ -136,6 +163,27 @@ func plan(records int) ([]*trial, []row) {
 
 		unparked = add("none-parked", "Split, none parked: Spillway", spillway, splitJob, parking(0))
 		parked   = add("parked", "Split past parked records: Spillway", spillway, splitJob, parking(share(100_000)))
+
+		parkingStart = add("parking-start", "Split, parking, 1,000 partitions: Spillway", spillway, splitJob, func(t *trial) {
+			t.Parking, t.outPartitions, t.in = true, partitions, input{records: 1000, partitions: max(share(1000), partitions), keys: keys}
+		})
+		refusals = add("refusals", "Split, exactly-once, 1% refused: Spillway", spillway, splitJob, exactlyOnce, func(t *trial) {
+			t.in.flaw, t.in.live = futureTimestamp, share(20*refusalRate)
+			t.in.records = 100 + t.in.live
+		})
+
+		zstdLogs         = add("logs", "Split, zstd logs: Spillway", spillway, splitJob, logs)
+		zstdLogsSarama   = add("logs-sarama", "Split, zstd logs: Spillway on sarama", spillwaySarama, splitJob, logs)
+		zstdSudden       = add("sudden", "Split, sudden compression: Spillway", spillway, splitJob, sudden)
+		zstdSuddenSarama = add("sudden-sarama", "Split, sudden compression: Spillway on sarama", spillwaySarama, splitJob, sudden)
+
+		largePlain       = add("large", "Split, 4 MiB records: Spillway", spillway, splitJob, large(false))
+		largePlainSarama = add("large-sarama", "Split, 4 MiB records: Spillway on sarama", spillwaySarama, splitJob, large(false))
+		largeZstd        = add("large-zstd", "Split, 4 MiB records with zstd: Spillway", spillway, splitJob, large(true))
+		largeZstdSarama  = add("large-zstd-sarama", "Split, 4 MiB records with zstd: Spillway on sarama", spillwaySarama, splitJob, large(true))
+
+		fanOut12 = add("fan-out-12", "Fan-out, 12 partitions: Spillway", spillway, fanOutJob, fanOut(12))
+		fanOut48 = add("fan-out-48", "Fan-out, 48 partitions: Spillway", spillway, fanOutJob, fanOut(48))
 	)
 
 	ratio := func(what string, f figure, of, over *trial, b bound, limit float64) target {
@@ -143,6 +191,9 @@ func plan(records int) ([]*trial, []row) {
 	}
 	memory := func(t *trial) target {
 		return target{what: "Peak resident memory", figure: resident, of: t, bound: under, limit: residentLimit / 1e6 * float64(max(t.streams, 1))}
+	}
+	worstMemory := func(which string, t *trial) target {
+		return target{what: "Peak resident memory, " + which, figure: residentMiB, of: t, bound: under, limit: worstResidentLimit >> 20}
 	}
 	againstStreams := func(ours, theirs *trial) []target {
 		return []target{
@@ -181,5 +232,21 @@ func plan(records int) ([]*trial, []row) {
 			ratio("Throughput of healthy keys, over none parked", throughput, parked, unparked, atLeast, 0.5),
 			{what: "Live heap, beyond none parked", figure: lastHeap, of: parked, over: unparked, excess: true, bound: atMost, limit: parkingLimit / 1e6},
 		}},
+		{"parking-start", "Parking, 1,000 partitions, nothing parked", []target{
+			{what: "CPU time before the first output", figure: startCPU, of: parkingStart, bound: atMost, limit: 1},
+		}},
+		{"refusals", "Exactly-once at 5,000 records/s, 1% refused", []target{
+			{what: "Most writes of one output", figure: mostWrites, of: refusals, bound: atMost, limit: 3},
+			{what: "Longest time between commits", figure: commitGap, of: refusals, bound: atMost, limit: 2},
+		}},
+		{"compressed", "A compressed source", []target{
+			worstMemory("logs", zstdLogs), worstMemory("logs, on sarama", zstdLogsSarama),
+			worstMemory("a sudden change of ratio", zstdSudden), worstMemory("a sudden change of ratio, on sarama", zstdSuddenSarama),
+		}},
+		{"large", "Records of 4 MiB", []target{
+			worstMemory("uncompressed", largePlain), worstMemory("uncompressed, on sarama", largePlainSarama),
+			worstMemory("zstd", largeZstd), worstMemory("zstd, on sarama", largeZstdSarama),
+		}},
+		{"fan-out", "100,000 outputs for each record", []target{worstMemory("12 partitions", fanOut12), worstMemory("48 partitions", fanOut48)}},
 	}
 }

@@ -118,6 +118,8 @@ func (c *contestant) declare(b *topology.Builder, s stream, schemas *registry.Cl
 			return nil
 		})
 		split(c, s, waited, serde.View())
+	case fanOutJob:
+		split(c, s, topology.FlatMap(topology.NamedSource(b, s.Name, s.Source, serde.View(), serde.JSON[order]()), "multiply", c.multiply), serde.View())
 	case jsonJob:
 		orders := topology.NamedSource(b, s.Name, s.Source, serde.View(), serde.JSON[order]()).Filter("several", func(_ context.Context, r topology.Record[[]byte, order]) (bool, error) {
 			return r.Value.Quantity > 1, nil
@@ -127,6 +129,14 @@ func (c *contestant) declare(b *topology.Builder, s stream, schemas *registry.Cl
 			return invoice{Seq: o.Seq, Customer: o.Customer, Total: o.Quantity * o.Cents, Currency: o.Currency, Note: o.Note}, nil
 		}).To("send", s.Group+"."+invoices, serde.View(), serde.JSON[invoice]())
 	}
+}
+
+func (c *contestant) multiply(_ context.Context, r topology.Record[[]byte, order]) ([]topology.Record[[]byte, []byte], error) {
+	parts := make([]topology.Record[[]byte, []byte], c.FanOut)
+	for i := range parts {
+		parts[i].Key, parts[i].Value = r.Key, appendPart(make([]byte, 0, 32), int(r.Value.Seq), i)
+	}
+	return parts, nil
 }
 
 func split[V any](c *contestant, s stream, records *topology.Stream[[]byte, V], values serde.Serde[V]) {

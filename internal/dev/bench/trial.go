@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -25,6 +26,8 @@ type setup struct {
 	Job                              job
 	ExactlyOnce, Parking, LowLatency bool
 	Concurrency                      int
+	// FanOut is how many outputs the fan-out job makes of each record.
+	FanOut int
 
 	Broker, Registry, App string
 	Streams               []stream
@@ -54,7 +57,13 @@ type trial struct {
 	outage time.Duration
 	// idle is how long the streams are watched once they have finished.
 	idle time.Duration
+	// outPartitions is how many partitions each destination has. Zero means as many as the source.
+	outPartitions int
+	// otherCommit means that the contestant is that of the commit that -against names.
+	otherCommit bool
 }
+
+func (t trial) destinationPartitions() int { return cmp.Or(t.outPartitions, t.in.partitions) }
 
 func (t trial) destinations() []string {
 	if t.in.flaw != noFlaw {
@@ -87,7 +96,10 @@ type result struct {
 	resident, peakHeap, lastHeap float64
 	// idleCPU is in cores, and the latencies in seconds.
 	idleCPU, p50, p99 float64
-	repeats           int
+	// startCPU is the CPU time until the first output, and commitGap the longest time between commits. Both are in seconds.
+	startCPU, commitGap float64
+	// mostWrites is the most copies of one output, with those of aborted transactions.
+	repeats, mostWrites int
 }
 
 const (
@@ -124,7 +136,7 @@ func (a *arena) run(ctx context.Context, t trial) (r result, err error) {
 		add(source, true)
 	}
 	made = slices.Compact(slices.Sorted(slices.Values(append(made, t.topics(t.Streams...)...))))
-	if err := a.create(ctx, t.in.partitions, t.topics(t.Streams...)...); err != nil {
+	if err := a.create(ctx, t.destinationPartitions(), t.in.topicSettings(futureBy/2), t.topics(t.Streams...)...); err != nil {
 		return r, err
 	}
 
@@ -149,9 +161,13 @@ func (a *arena) run(ctx context.Context, t trial) (r result, err error) {
 			t.in = t.stuck
 		}
 		repeats, err := a.check(ctx, t, s)
-		if r.repeats += repeats; err != nil {
+		if err != nil {
 			return r, err
 		}
+		r.repeats += repeats
 	}
-	return r, nil
+	if t.in.flaw == futureTimestamp {
+		r.mostWrites, err = a.mostWrites(ctx, t, t.Streams[0])
+	}
+	return r, err
 }
