@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"slices"
 	"strings"
 	"testing"
@@ -132,6 +133,22 @@ func TestAvroInputIsTheSameOrder(t *testing.T) {
 		// The note is padding, and so longer in Avro.
 		if err != nil || !bytes.HasPrefix(shown, text[:len(text)-2]) || len(avro) != orderBytes || len(text) != orderBytes {
 			t.Errorf("%d bytes of Avro hold %s (%v); %d of JSON hold %s", len(avro), shown, err, len(text), text)
+		}
+	}
+}
+
+func TestCheckWantsEachPartOfAFanOutOnceAndInOrder(t *testing.T) {
+	a, of := &arena{epoch: time.Now()}, trial{setup: setup{Job: fanOutJob, FanOut: 3}, in: input{records: 1, partitions: 1, keys: 1}}
+	for _, parts := range [][]int{{0, 1, 2}, {0, 1}, {0, 2, 1}, {0, 1, 1, 2}} {
+		c := a.newChecker(of, stream{Group: "group"})
+		var err error
+		for _, part := range parts {
+			r := a.record(of.in, "group."+statusOf(0), 0)
+			r.Value = appendPart(nil, 0, part)
+			err = errors.Join(err, c.add(r))
+		}
+		if err = errors.Join(err, c.complete()); (err == nil) != slices.Equal(parts, []int{0, 1, 2}) {
+			t.Errorf("the parts %v gave %v", parts, err)
 		}
 	}
 }

@@ -40,3 +40,14 @@ func TestBadFlagsAreRefused(t *testing.T) {
 		}
 	}
 }
+
+func TestAgainstPairsEachSpillwayTrialWithTheOtherCommits(t *testing.T) {
+	trials, rows, err := options{rows: "split", records: defaultRecords, against: "v1"}.choose()
+	if err != nil || len(trials) != 2 || trials[0].otherCommit || !trials[1].otherCommit || trials[0].in != trials[1].in {
+		t.Fatalf("got the trials %v, and %v", trials, err)
+	}
+	text, met := report(rows, trials, results{trials[0]: {{cpu: 2.2e-6}}, trials[1]: {{cpu: 2e-6}}})
+	if met || !strings.Contains(text, "| CPU per record, over v1's | at most 1.05× | 1.10× |") {
+		t.Errorf("met is %v in\n%s", met, text)
+	}
+}
