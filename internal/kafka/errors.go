@@ -30,6 +30,31 @@ func Explain(err error, doing string, brokers []string) error {
 	return mark(errinfo.Plain(fmt.Errorf("%s: %w", doing, err)))
 }
 
+// MoreSerious returns the error that needs more action from the stream, or the first if they need the same.
+// Poll can return only one error for all partitions, and uses this to choose it.
+func MoreSerious(first, second error) error {
+	if second != nil && severity(second) > severity(first) {
+		return second
+	}
+	return first
+}
+
+func severity(err error) int {
+	switch {
+	case err == nil:
+		return 0
+	case handlers.ClassOf(err) == handlers.ClassFatal:
+		return 5
+	case errors.Is(err, ErrStale):
+		return 4
+	case errors.Is(err, ErrRejoin):
+		return 3
+	case errors.Is(err, ErrTruncated): // It is reported only once, while an outage is reported again.
+		return 2
+	}
+	return 1
+}
+
 // brokerError makes the name of Kafka's code the error's type.
 type brokerError struct {
 	error

@@ -55,16 +55,17 @@ type client struct {
 	subscription kafka.Subscription
 	member       kafka.Member
 	consumer     *kgo.Client
+	limiter      *fetchLimiter
 	lease        lease.Lease
 	lapsed       sync.Once
 	// joined is closed by the first rebalance.
 	joined     chan struct{}
 	noteJoined func()
 	// holder is the member id under which the partitions were assigned, if any are.
-	holder  atomic.Pointer[string]
-	lent    lending
-	parking parkingProducer
-	txn     transaction
+	holder   atomic.Pointer[string]
+	delivery delivery
+	parking  parkingProducer
+	txn      transaction
 }
 
 // Dial returns a client that has not connected yet.

@@ -24,7 +24,7 @@ func imported(r *kgo.Record) record.Record {
 	headers := unsafe.Slice((*zerocopy.Header)(unsafe.SliceData(r.Headers)), len(r.Headers))
 	return record.Record{
 		Topic: r.Topic, Partition: r.Partition, Offset: r.Offset,
-		Key: r.Key, Value: r.Value, Headers: record.Headers(zerocopy.Wrap(headers)), Timestamp: r.Timestamp,
+		Key: r.Key, Value: r.Value, Headers: record.Headers(zerocopy.Wrap(headers)), Timestamp: kafka.RestoreTimestamp(r.Timestamp, 0),
 	}
 }
 

@@ -59,7 +59,7 @@ func (c *client) Join(subscription kafka.Subscription, member kafka.Member) (err
 	if c.cfg.InstanceID != "" {
 		required = append(required, kgo.InstanceID(c.cfg.InstanceID))
 	}
-	c.consumer, err = c.open(c.ctx, c.fetching(), append(required, c.recycling()...))
+	c.consumer, err = c.openConsumer(required)
 	return err
 }
 

@@ -1,5 +1,5 @@
 // Package sarama implements the client port on IBM/sarama. It must never retry, reorder or drop
-// a record behind the core's back, nor reset an offset.
+// a record without the engine knowing, nor reset an offset.
 //
 // It uses sarama's connections, protocol and assignor, and not its producer or consumers. The
 // producer fails the neighbours of a refused record, and lets later ones overtake them. The consumers
@@ -13,6 +13,8 @@ import (
 
 	"github.com/IBM/sarama"
 
+	"github.com/spillway-streams/spillway/handlers"
+	"github.com/spillway-streams/spillway/internal/base/errinfo"
 	"github.com/spillway-streams/spillway/internal/kafka"
 	"github.com/spillway-streams/spillway/internal/kafka/lease"
 )
@@ -21,8 +23,8 @@ type client struct {
 	config *sarama.Config
 	seeds  []string
 	token  func(context.Context) (string, error)
-	// fetchBytes is a small part of the stream's buffer, since records grow when they are parsed.
-	fetchBytes int32
+	// bufferBytes is the stream's limit, which sets the size of fetches and deliveries.
+	bufferBytes int
 
 	ctx     context.Context
 	cancel  context.CancelFunc
@@ -42,12 +44,16 @@ type client struct {
 
 // Dial implements kafka.Dialer.
 func (d *Dialer) Dial(app kafka.Settings) (kafka.Client, error) {
-	c := &client{config: d.resolve(app), seeds: app.Brokers, fetchBytes: int32(min(max(app.BufferBytes/16, 64<<10), 16<<20))}
+	decoder, err := newDecoder()
+	if err != nil {
+		return nil, handlers.Fatal(errinfo.Plain(err))
+	}
+	c := &client{config: d.resolve(app), seeds: app.Brokers, bufferBytes: app.BufferBytes}
 	if app.SASL != nil {
 		c.token = app.SASL.Token
 	}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
-	c.pool, c.fetcher = c.newPool(), newFetcher(c)
+	c.pool, c.fetcher = c.newPool(), newFetcher(c, decoder)
 	c.cluster.topics, c.cluster.coordinators = map[string]*topic{}, map[string]string{}
 	return c, nil
 }

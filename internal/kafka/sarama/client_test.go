@@ -1,6 +1,8 @@
 package sarama
 
 import (
+	"bytes"
+	"compress/gzip"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -15,6 +17,7 @@ import (
 	"github.com/IBM/sarama"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/spillway-streams/spillway/handlers"
@@ -217,22 +220,39 @@ func TestABatchPastSaramasLimitForAnswersNamesTheCure(t *testing.T) {
 }
 
 func TestOldMessageFormatsKeepTheirOffsets(t *testing.T) {
-	message := func(offset int64, version int8, inner ...*sarama.MessageBlock) *sarama.MessageBlock {
-		block := &sarama.MessageBlock{Offset: offset, Msg: &sarama.Message{Version: version}}
+	message := func(offset int64, magic int8, inner ...[]byte) (data []byte) {
+		var codec int8
+		var value bytes.Buffer
 		if len(inner) > 0 {
-			block.Msg.Set = &sarama.MessageSet{Messages: inner}
+			codec = int8(sarama.CompressionGZIP)
+			zipped := gzip.NewWriter(&value)
+			if _, err := zipped.Write(slices.Concat(inner...)); errors.Join(err, zipped.Close()) != nil {
+				t.Fatal("the messages cannot be compressed")
+			}
 		}
-		return block
+		if magic == 0 {
+			data = (&kmsg.MessageV0{Offset: offset, Attributes: codec, Value: value.Bytes()}).AppendTo(nil)
+		} else {
+			data = (&kmsg.MessageV1{Offset: offset, Magic: 1, Attributes: codec, Value: value.Bytes()}).AppendTo(nil)
+		}
+		binary.BigEndian.PutUint32(data[8:], uint32(len(data)-lengthEnd))
+		binary.BigEndian.PutUint32(data[12:], crc32.ChecksumIEEE(data[magicAt:]))
+		return data
 	}
-	set := &sarama.MessageSet{Messages: []*sarama.MessageBlock{
-		message(11, 0, message(10, 0), message(11, 0)), message(12, 1), message(16, 1, message(0, 1), message(3, 1)),
-	}}
-	records, next := appendRecords(nil, kafka.Partition{}, 11, &sarama.FetchResponseBlock{RecordsSet: []*sarama.Records{{MsgSet: set}}})
+	log := slices.Concat(message(11, 0, message(10, 0), message(11, 0)), message(12, 1), message(16, 1, message(0, 1), message(3, 1)))
+	d, b, at := &decoder{decompressor: kgo.DefaultDecompressor()}, &block{batches: log}, &cursor{offset: 11}
+	var records []record.Record
+	for b.firstBatch() != nil {
+		var err error
+		if records, _, err = d.appendBatch(records, kafka.Partition{}, at, b); err != nil {
+			t.Fatal(err)
+		}
+	}
 	var offsets []int64
 	for _, r := range records {
 		offsets = append(offsets, r.Offset)
 	}
-	if !slices.Equal(offsets, []int64{11, 12, 13, 16}) || next != 17 || records[0].Timestamp.UnixMilli() != -1 {
-		t.Errorf("got the offsets %v, and then %d", offsets, next)
+	if !slices.Equal(offsets, []int64{11, 12, 13, 16}) || at.offset != 17 || records[0].Timestamp.UnixMilli() != -1 {
+		t.Errorf("got the offsets %v, and then %d", offsets, at.offset)
 	}
 }

@@ -46,7 +46,6 @@ func (d *Dialer) Check(app kafka.Settings) []error {
 	refuse(len(user.Producer.Interceptors) > 0, "sarama's Producer.Interceptors are refused: they would never be called; move their work into the topology")
 	refuse(len(user.Consumer.Interceptors) > 0, "sarama's Consumer.Interceptors are refused: they would never be called; move their work into the topology")
 	refuse(user.Producer.Compression < sarama.CompressionNone || user.Producer.Compression > sarama.CompressionZSTD, "sarama's Producer.Compression is not a codec that Kafka has")
-	refuse(nextOffsetField == nil, "this version of sarama does not tell where an empty batch ends; use the one in Spillway's go.mod")
 
 	config := d.resolve(app)
 	if app.SASL != nil {

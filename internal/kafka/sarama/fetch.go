@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/IBM/sarama"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/spillway-streams/spillway/handlers"
 	"github.com/spillway-streams/spillway/internal/base/errinfo"
@@ -23,19 +24,20 @@ const refetchAfter = 200 * time.Millisecond
 
 // fetcher keeps one fetch in progress or waiting for Poll, for each broker.
 type fetcher struct {
-	client *client
+	client  *client
+	decoder *decoder
 	// gate is held during a delivery, a rewind and each call to the member.
 	gate chan struct{}
 	// changed wakes fetchAll, and arrived wakes Poll.
 	changed, arrived chan struct{}
-	// batches and records are the memory that Poll lends out, again and again.
+	// batches and records are what one Poll hands over. The next Poll reuses them.
 	batches []kafka.Batch
 	records []record.Record
 
 	mu      sync.Mutex
 	cursors map[kafka.Partition]*cursor
 	paused  map[kafka.Partition]bool
-	// busy has the brokers whose fetch has not been taken yet.
+	// busy has the brokers whose fetch has not been delivered to its end.
 	busy  map[string]bool
 	ready []*fetch
 	// stale means that a leader is unknown or has moved, and looking that a look-up is in progress.
@@ -66,18 +68,18 @@ type part struct {
 	written int32
 	// from differs from asked once a start has been looked up, or the log has been found truncated.
 	asked, from int64
-	block       *sarama.FetchResponseBlock
+	block       *block
 	err         error
 }
 
-// hasNews reports whether the part moves its cursor.
-func (p *part) hasNews() bool {
-	return p.block != nil && (len(p.block.RecordsSet) > 0 || afterEmpty(p.block) > p.from || p.from != p.asked)
+// movesCursor reports whether the part has records, or another place to read from.
+func (p *part) movesCursor() bool {
+	return p.block != nil && (p.block.firstBatch() != nil || p.from != p.asked)
 }
 
-func newFetcher(c *client) *fetcher {
+func newFetcher(c *client, decoder *decoder) *fetcher {
 	return &fetcher{
-		client: c, gate: make(chan struct{}, 1), changed: make(chan struct{}, 1), arrived: make(chan struct{}, 1),
+		client: c, decoder: decoder, gate: make(chan struct{}, 1), changed: make(chan struct{}, 1), arrived: make(chan struct{}, 1),
 		cursors: map[kafka.Partition]*cursor{}, paused: map[kafka.Partition]bool{}, busy: map[string]bool{},
 	}
 }
@@ -210,7 +212,7 @@ func (f *fetcher) request(ctx context.Context, job *fetch) error {
 		return err
 	}
 	for _, p := range job.parts {
-		if p.hasNews() {
+		if p.movesCursor() {
 			// sarama fetches by name, so only this shows that the records are not those of a new topic.
 			topics, err := c.lookUpAt(ctx, job.address, c.group.topics())
 			if err != nil {
@@ -224,31 +226,28 @@ func (f *fetcher) request(ctx context.Context, job *fetch) error {
 
 // fetchAt gives each part that has no error yet its block, or an error.
 func (c *client) fetchAt(ctx context.Context, address string, parts []part) error {
-	settings := &c.config.Consumer
+	settings, size := &c.config.Consumer, kafka.FetchBytes(c.bufferBytes)
 	request := &sarama.FetchRequest{
-		Version: fetchVersion, MaxWaitTime: millis(settings.MaxWaitTime), MinBytes: settings.Fetch.Min, MaxBytes: c.fetchBytes,
+		Version: fetchVersion, MaxWaitTime: millis(settings.MaxWaitTime), MinBytes: settings.Fetch.Min, MaxBytes: size,
 		Isolation: sarama.ReadCommitted, SessionEpoch: -1,
 	}
 	for _, p := range parts {
 		if p.err == nil {
 			// A broker exceeds the limit for the first partition only. sarama's order is random, so each has its turn.
-			request.AddBlock(p.partition.Topic, p.partition.Number, p.from, c.fetchBytes/2, p.epoch)
+			request.AddBlock(p.partition.Topic, p.partition.Number, p.from, size/2, p.epoch)
 		}
 	}
-	response, err := ask(ctx, c.pool, address, settings.MaxWaitTime, (*sarama.Broker).Fetch, request)
+	response, err := c.fetchBatches(ctx, address, settings.MaxWaitTime, request)
 	if err != nil {
 		return err
 	}
 	if err := codeOf(sarama.KError(response.ErrorCode)); err != nil {
 		return err
 	}
+	blocks, errs := blocksOf(response)
 	for i := range parts {
-		p := &parts[i]
-		// A throttled fetch has no blocks.
-		if block := response.GetBlock(p.partition.Topic, p.partition.Number); block != nil {
-			if p.err = codeOf(block.Err); p.err == nil {
-				p.block = block
-			}
+		if p := &parts[i]; p.err == nil {
+			p.block, p.err = blocks[p.partition], errs[p.partition]
 		}
 	}
 	return nil
@@ -267,7 +266,8 @@ func (f *fetcher) finish(job *fetch, err error) {
 				f.stale, p.cursor.notBefore = true, time.Now().Add(refetchAfter)
 				p.err = f.explain(p.partition, p.err)
 			}
-			if news = news || p.err != nil || p.hasNews(); p.block != nil && p.from == p.asked {
+			news = news || p.err != nil || p.movesCursor()
+			if p.block != nil && p.from == p.asked {
 				p.cursor.read = p.epoch
 			}
 		}
@@ -284,8 +284,8 @@ func (f *fetcher) finish(job *fetch, err error) {
 func (f *fetcher) explain(p kafka.Partition, err error) error {
 	doing := fmt.Sprintf("fetching %s[%d]", p.Topic, p.Number)
 	switch explained := f.client.explain(err, doing); {
-	case errors.Is(err, sarama.ErrDecompressedBatchTooLarge):
-		return handlers.Fatal(errinfo.Plain(fmt.Errorf("%s: %w; raise sarama.MaxDecompressedBatchSize", doing, err)))
+	case errors.Is(err, kgo.ErrMaxDecompress):
+		return handlers.Fatal(errinfo.Plain(fmt.Errorf("%s: %w; raise sarama.MaxDecompressedBatchSize", doing, sarama.ErrDecompressedBatchTooLarge)))
 	case oversized(err): // Not fatal, since a proxy's error page during an outage reads the same.
 		err = fmt.Errorf("%w; if a batch is that large, raise sarama.MaxResponseSize", err)
 	case handlers.ClassOf(explained) == handlers.ClassFatal || errors.Is(err, kafka.ErrStale):

@@ -24,21 +24,24 @@ func (c *client) ReadAll(ctx context.Context, from kafka.Partition, visit func(r
 	if err != nil {
 		return c.explain(err, doing)
 	}
-	live := map[string]bool{}
+	live, decoder := map[string]bool{}, &decoder{decompressor: c.decoder.decompressor}
 	// Up to End and not Stable, so that an open transaction is waited for.
-	for next := spans[from].Start; next < spans[from].End; {
-		parts := []part{{partition: from, epoch: found.epoch, from: next}}
+	for at := (&cursor{offset: spans[from].Start}); at.offset < spans[from].End; {
+		parts := []part{{partition: from, epoch: found.epoch, from: at.offset}}
 		if err := firstError(c.fetchAt(ctx, found.address, parts), parts[0].err); isAny(err, sarama.ErrOffsetOutOfRange) {
 			return handlers.Outage(c.explain(err, doing)) // The log's start has moved.
 		} else if err != nil {
 			return c.explain(err, doing)
 		}
 		var records []record.Record
-		if parts[0].block != nil {
-			records, next = appendRecords(nil, from, next, parts[0].block)
+		for b := parts[0].block; b != nil && b.firstBatch() != nil; {
+			if records, _, err = decoder.appendBatch(records, from, at, b); err != nil {
+				return c.explain(err, doing)
+			}
 		}
 		for _, r := range records {
-			if live[string(r.Key)] = true; r.Value == nil {
+			live[string(r.Key)] = true
+			if r.Value == nil {
 				delete(live, string(r.Key))
 			}
 			visit(r)

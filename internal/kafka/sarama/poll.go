@@ -2,10 +2,10 @@ package sarama
 
 import (
 	"context"
-	"errors"
 	"fmt"
+	"slices"
+	"time"
 
-	"github.com/spillway-streams/spillway/handlers"
 	"github.com/spillway-streams/spillway/internal/base/errinfo"
 	"github.com/spillway-streams/spillway/internal/kafka"
 )
@@ -34,42 +34,62 @@ func (f *fetcher) Poll(ctx context.Context, deliver func([]kafka.Batch)) error {
 	return err
 }
 
-// take turns the fetches that are ready into batches, and returns the error that needs the most action.
-func (f *fetcher) take() (gravest error) {
-	for _, job := range f.ready {
-		delete(f.busy, job.address)
-		for _, p := range job.parts {
+// take decompresses the fetches that are ready into batches, up to the size of a delivery, and returns the most serious
+// error among them. What is left over waits behind the other partitions and brokers.
+func (f *fetcher) take() (err error) {
+	room := kafka.DeliveryBytes(f.client.bufferBytes)
+	for len(f.ready) > 0 && room > 0 {
+		job := f.ready[0]
+		for len(job.parts) > 0 && room > 0 {
+			p := job.parts[0]
+			job.parts = job.parts[1:]
 			if f.cursors[p.partition] != p.cursor || p.cursor.offset != p.asked || f.paused[p.partition] {
 				continue
 			}
-			if p.err != nil && gravity(p.err) >= gravity(gravest) {
-				gravest = p.err
-			}
 			if p.block == nil {
+				err = kafka.MoreSerious(err, p.err)
 				continue
 			}
-			if p.from < p.asked {
-				p.cursor.written = -1
-				gravest = firstError(gravest, errinfo.Plain(fmt.Errorf("fetching %s[%d]: %w: its new leader has other records from offset %d, and %d was next",
-					p.partition.Topic, p.partition.Number, kafka.ErrTruncated, p.from, p.asked)))
-			}
-			first := len(f.records)
-			if f.records, p.cursor.offset = appendRecords(f.records, p.partition, p.from, p.block); p.cursor.offset > p.from {
-				p.cursor.written, p.cursor.read = lastEpoch(p.block, p.cursor.written), p.epoch
-				f.batches = append(f.batches, kafka.Batch{Partition: p.partition, Records: f.records[first:], Next: p.cursor.offset, End: p.block.LastStableOffset})
+			bytes, partErr := f.takePart(&p, room)
+			room, err = room-bytes, kafka.MoreSerious(err, partErr)
+			if p.block.firstBatch() != nil {
+				p.asked, p.from = p.cursor.offset, p.cursor.offset
+				job.parts = append(job.parts, p)
 			}
 		}
+		f.ready = slices.Delete(f.ready, 0, 1)
+		if len(job.parts) > 0 {
+			f.ready = append(f.ready, job)
+		} else {
+			delete(f.busy, job.address)
+		}
 	}
-	f.ready = nil
-	return gravest
+	if len(f.ready) > 0 {
+		signal(f.arrived)
+	}
+	return err
 }
 
-func gravity(err error) int {
-	switch {
-	case handlers.ClassOf(err) == handlers.ClassFatal:
-		return 2
-	case errors.Is(err, kafka.ErrStale):
-		return 1
+// takePart adds a partition's batches to the delivery until they fill the room, and returns their size.
+func (f *fetcher) takePart(p *part, room int) (bytes int, err error) {
+	if p.from < p.asked {
+		p.cursor.written = -1
+		err = errinfo.Plain(fmt.Errorf("fetching %s[%d]: %w: its new leader has other records from offset %d, and %d was next",
+			p.partition.Topic, p.partition.Number, kafka.ErrTruncated, p.from, p.asked))
 	}
-	return 0
+	p.cursor.offset = p.from
+	first := len(f.records)
+	for bytes < room && p.block.firstBatch() != nil {
+		records, size, decodeErr := f.decoder.appendBatch(f.records, p.partition, p.cursor, p.block)
+		f.records, bytes = records, bytes+size
+		if decodeErr != nil {
+			p.block.batches, p.cursor.notBefore = nil, time.Now().Add(refetchAfter)
+			err = kafka.MoreSerious(err, f.explain(p.partition, decodeErr))
+		}
+	}
+	if p.cursor.offset > p.from {
+		p.cursor.read = p.epoch
+		f.batches = append(f.batches, kafka.Batch{Partition: p.partition, Records: f.records[first:], Next: p.cursor.offset, End: p.block.lastStable})
+	}
+	return bytes, err
 }

@@ -1,7 +1,9 @@
 package sarama
 
 import (
+	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
@@ -34,6 +36,8 @@ type pool struct {
 // conn is one connection. It is never opened again.
 type conn struct {
 	broker *sarama.Broker
+	// tap is set once the connection is open.
+	tap *fetchTap
 	// ctx ends when the connection is dropped.
 	ctx    context.Context
 	cancel context.CancelFunc
@@ -49,14 +53,19 @@ func (c *client) newPool() *pool {
 // ask makes a request that is safe to repeat. wait is how long the broker may hold it on purpose.
 func ask[Request, Response any](ctx context.Context, p *pool, address string, wait time.Duration,
 	send func(*sarama.Broker, Request) (Response, error), request Request,
-) (response Response, err error) {
+) (Response, error) {
+	return askConn(ctx, p, address, wait, func(c *conn) (Response, error) { return send(c.broker, request) })
+}
+
+// askConn is ask for a request that needs more of the connection than its broker.
+func askConn[Response any](ctx context.Context, p *pool, address string, wait time.Duration, send func(*conn) (Response, error)) (response Response, err error) {
 	for {
 		c, reused, err := p.take(ctx, address)
 		if err != nil {
 			return response, err
 		}
 		err = p.use(ctx, c, wait, func() (err error) {
-			response, err = send(c.broker, request)
+			response, err = send(c)
 			return err
 		})
 		// The broker may have hung up while the connection was idle.
@@ -77,7 +86,8 @@ func (p *pool) take(ctx context.Context, address string) (c *conn, reused bool, 
 	for ; len(idle) > 0 && time.Since(idle[0].idleSince) > maxIdle; idle = idle[1:] {
 		p.drop(idle[0])
 	}
-	if reused = len(idle) > 0; reused {
+	reused = len(idle) > 0
+	if reused {
 		c, idle = idle[len(idle)-1], idle[:len(idle)-1]
 	} else {
 		c = &conn{broker: sarama.NewBroker(address)}
@@ -99,7 +109,8 @@ func (p *pool) take(ctx context.Context, address string) (c *conn, reused bool, 
 func (p *pool) open(ctx context.Context, c *conn) error {
 	config := *p.config
 	config.Net.Proxy.Enable, config.Net.Proxy.Dialer = true, dialFunc(func(network, address string) (net.Conn, error) { return p.dial(c, network, address) })
-	config.Net.ReadTimeout = 24 * time.Hour // Each request has its own limit.
+	config.Net.TLS.Enable, config.Net.TLS.Config = false, nil // dial adds TLS, below the tap.
+	config.Net.ReadTimeout = 24 * time.Hour                   // Each request has its own limit.
 	if p.token != nil {
 		config.Net.SASL.TokenProvider = tokenFunc(func() (string, error) { return p.token(c.ctx) })
 	}
@@ -156,7 +167,20 @@ func (p *pool) dial(c *conn, network, address string) (socket net.Conn, err erro
 		return nil, errors.Join(net.ErrClosed, socket.Close())
 	}
 	c.socket = socket
-	return socket, nil
+	if settings.TLS.Enable {
+		socket = tls.Client(socket, tlsConfigFor(address, settings.TLS.Config))
+	}
+	c.tap = &fetchTap{Conn: socket}
+	return c.tap, nil
+}
+
+// tlsConfigFor names the server after its address unless the config names one, as sarama does.
+func tlsConfigFor(address string, config *tls.Config) *tls.Config {
+	config = cmp.Or(config, &tls.Config{MinVersion: tls.VersionTLS12}).Clone()
+	if config.ServerName == "" {
+		config.ServerName, _, _ = net.SplitHostPort(address) // Without a name, the handshake fails and says so.
+	}
+	return config
 }
 
 // use runs one request, and then takes the connection back, or drops it if the request failed.
@@ -188,7 +212,8 @@ func (p *pool) discard(c *conn) {
 // drop ends a connection. The caller holds the lock.
 func (p *pool) drop(c *conn) {
 	delete(p.all, c)
-	if c.cancel(); c.socket != nil {
+	c.cancel()
+	if c.socket != nil {
 		_ = c.socket.Close() // It may be closed already.
 	}
 }

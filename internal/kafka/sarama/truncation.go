@@ -5,6 +5,7 @@ import (
 	"sort"
 
 	"github.com/IBM/sarama"
+	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
 // A leader that was elected while out of sync lacks records that were read, and writes others at
@@ -19,7 +20,7 @@ func (c *client) resumeAt(ctx context.Context, address string, p *part) (int64, 
 	}
 	// newer returns the start of the batch that is read at an offset, if a later leader wrote it, or else -1.
 	newer := func(offset int64) int64 {
-		var batch *sarama.RecordBatch
+		var batch *kmsg.RecordBatch
 		if err == nil {
 			batch, err = c.batchAt(ctx, address, p, offset)
 		}
@@ -41,30 +42,17 @@ func (c *client) resumeAt(ctx context.Context, address string, p *part) (int64, 
 	return end, nil
 }
 
-// batchAt returns nil for a batch that is empty, or has no epoch.
-func (c *client) batchAt(ctx context.Context, address string, p *part, offset int64) (*sarama.RecordBatch, error) {
+// batchAt returns nil if there is no batch, or one of an old format that has no epoch.
+func (c *client) batchAt(ctx context.Context, address string, p *part, offset int64) (*kmsg.RecordBatch, error) {
 	request := &sarama.FetchRequest{Version: fetchVersion, MaxBytes: 1, SessionEpoch: -1} // A broker gives the first batch whole.
 	request.AddBlock(p.partition.Topic, p.partition.Number, offset, 1, p.epoch)
-	response, err := ask(ctx, c.pool, address, 0, (*sarama.Broker).Fetch, request)
+	response, err := c.fetchBatches(ctx, address, 0, request)
 	if err != nil {
 		return nil, err
 	}
-	block := response.GetBlock(p.partition.Topic, p.partition.Number)
-	if block == nil {
-		return nil, codeOf(sarama.ErrThrottlingQuotaExceeded)
+	blocks, errs := blocksOf(response)
+	if block := blocks[p.partition]; block != nil {
+		return headerOf(block.firstBatch()), nil
 	}
-	if len(block.RecordsSet) == 0 {
-		return nil, codeOf(block.Err)
-	}
-	return block.RecordsSet[0].RecordBatch, nil
-}
-
-// lastEpoch returns the leader epoch of the last whole batch, or was if there is none.
-func lastEpoch(block *sarama.FetchResponseBlock, was int32) int32 {
-	for _, records := range block.RecordsSet {
-		if batch := records.RecordBatch; batch != nil && !batch.PartialTrailingRecord {
-			was = batch.PartitionLeaderEpoch
-		}
-	}
-	return was
+	return nil, firstError(errs[p.partition], codeOf(sarama.ErrThrottlingQuotaExceeded))
 }
