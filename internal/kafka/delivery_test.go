@@ -301,4 +301,9 @@ func TestSaramasMetricsCountFetchedBytes(t *testing.T) {
 	if counted := config.MetricRegistry.Get("incoming-byte-rate").(interface{ Count() int64 }).Count(); counted < 100_000 {
 		t.Errorf("sarama counted %d bytes", counted)
 	}
+	for _, name := range []string{"response-size", "consumer-fetch-response-size"} {
+		if largest := config.MetricRegistry.Get(name).(interface{ Max() int64 }).Max(); largest < 100_000 || largest > 101_000 {
+			t.Errorf("the largest %s is %d", name, largest)
+		}
+	}
 }

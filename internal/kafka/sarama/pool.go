@@ -36,8 +36,7 @@ type pool struct {
 // conn is one connection. It is never opened again.
 type conn struct {
 	broker *sarama.Broker
-	// tap is set once the connection is open.
-	tap *fetchTap
+	tap    *fetchTap
 	// ctx ends when the connection is dropped.
 	ctx    context.Context
 	cancel context.CancelFunc
@@ -90,7 +89,7 @@ func (p *pool) take(ctx context.Context, address string) (c *conn, reused bool, 
 	if reused {
 		c, idle = idle[len(idle)-1], idle[:len(idle)-1]
 	} else {
-		c = &conn{broker: sarama.NewBroker(address)}
+		c = &conn{broker: sarama.NewBroker(address), tap: &fetchTap{}}
 		c.ctx, c.cancel = context.WithCancel(context.Background())
 		p.all[c] = true
 		p.closing.Add(1)
@@ -110,7 +109,8 @@ func (p *pool) open(ctx context.Context, c *conn) error {
 	config := *p.config
 	config.Net.Proxy.Enable, config.Net.Proxy.Dialer = true, dialFunc(func(network, address string) (net.Conn, error) { return p.dial(c, network, address) })
 	config.Net.TLS.Enable, config.Net.TLS.Config = false, nil // dial adds TLS, below the tap.
-	config.Net.ReadTimeout = 24 * time.Hour                   // Each request has its own limit.
+	config.MetricRegistry = tapRegistry{config.MetricRegistry, c.tap}
+	config.Net.ReadTimeout = 24 * time.Hour // Each request has its own limit.
 	if p.token != nil {
 		config.Net.SASL.TokenProvider = tokenFunc(func() (string, error) { return p.token(c.ctx) })
 	}
@@ -170,7 +170,7 @@ func (p *pool) dial(c *conn, network, address string) (socket net.Conn, err erro
 	if settings.TLS.Enable {
 		socket = tls.Client(socket, tlsConfigFor(address, settings.TLS.Config))
 	}
-	c.tap = &fetchTap{Conn: socket}
+	c.tap.Conn = socket
 	return c.tap, nil
 }
 

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -18,8 +19,8 @@ import (
 // fetchTap is a connection, above TLS, that keeps the record batches of a fetch response as the broker sent them.
 //
 // sarama decompresses every batch of a response at once, so 3 MiB can become gigabytes, and it has no way to ask for the
-// bytes. The tap shows it each partition's first batch as one that the fetch limit cut short, at which it stops. sarama
-// still sends the request, logs in again when it must, honours throttling, and counts the bytes in its metrics.
+// bytes. So the tap keeps the response, and gives sarama a copy that has no partitions. sarama still sends
+// the request, logs in again when it must, and honours throttling.
 type fetchTap struct {
 	net.Conn
 	// armed is set during a fetch. Outside one, a Kerberos token could look like a fetch request.
@@ -27,15 +28,16 @@ type fetchTap struct {
 	// expected is the response to read next, from when a fetch request is written until it is answered.
 	expected atomic.Pointer[kmsg.FetchResponse]
 
-	// sarama's reader owns the rest until the fetch returns. unread is the part of the response that it has yet to be given.
+	// sarama's reader owns the rest until the fetch returns. unread is the part of the copy that it has yet to be given.
 	unread   []byte
 	response *kmsg.FetchResponse
-	// lengths has the true length of each first batch, by the address of its length field.
-	lengths map[*[4]byte][4]byte
+	// withheld is how much longer the response was than the copy, until sarama's metrics have been told.
+	withheld atomic.Int64
 }
 
 // fetchBatches sends a fetch request. wait is how long the broker may hold it.
 func (c *client) fetchBatches(ctx context.Context, address string, wait time.Duration, request *sarama.FetchRequest) (*kmsg.FetchResponse, error) {
+	registry := c.config.MetricRegistry
 	return askConn(ctx, c.pool, address, wait, func(c *conn) (*kmsg.FetchResponse, error) {
 		tap := c.tap
 		tap.armed.Store(true)
@@ -43,14 +45,12 @@ func (c *client) fetchBatches(ctx context.Context, address string, wait time.Dur
 		if _, err := c.broker.Fetch(request); err != nil {
 			return nil, err
 		}
-		for field, length := range tap.lengths {
-			*field = length
-		}
 		response := tap.response
-		tap.response, tap.lengths = nil, nil
+		tap.response = nil
 		if response == nil {
 			return nil, errors.New("this version of sarama sends a fetch in an unknown way; use the one in Spillway's go.mod")
 		}
+		countFetched(registry, response)
 		return response, nil
 	})
 }
@@ -74,9 +74,6 @@ func (t *fetchTap) Read(p []byte) (int, error) {
 	}
 	count := copy(p, t.unread)
 	t.unread = t.unread[count:]
-	if len(t.unread) == 0 {
-		t.unread = nil // An idle connection must not keep the response in memory.
-	}
 	return count, nil
 }
 
@@ -90,12 +87,11 @@ func (t *fetchTap) readResponse(response *kmsg.FetchResponse) error {
 		t.unread = prefix[:] // sarama refuses it in its own words.
 		return nil
 	}
-	frame := make([]byte, len(prefix)+int(length))
-	copy(frame, prefix[:])
-	if _, err := io.ReadFull(t.Conn, frame[len(prefix):]); err != nil {
+	frame := make([]byte, length)
+	if _, err := io.ReadFull(t.Conn, frame); err != nil {
 		return err
 	}
-	body := kbin.Reader{Src: frame[len(prefix):]}
+	body := kbin.Reader{Src: frame}
 	body.Int32() // sarama checks the correlation id.
 	if response.IsFlexible() {
 		kmsg.SkipTags(&body)
@@ -103,15 +99,11 @@ func (t *fetchTap) readResponse(response *kmsg.FetchResponse) error {
 	if err := response.ReadFrom(body.Src); err != nil {
 		return fmt.Errorf("reading a fetch response: %w", err)
 	}
-	t.unread, t.response, t.lengths = frame, response, map[*[4]byte][4]byte{}
-	for _, topic := range response.Topics {
-		for _, partition := range topic.Partitions {
-			if len(partition.RecordBatches) >= lengthEnd {
-				field := (*[4]byte)(partition.RecordBatches[lengthEnd-4:])
-				t.lengths[field] = *field
-				binary.BigEndian.PutUint32(field[:], uint32(length)) // No batch is as long as its response.
-			}
-		}
-	}
+	empty := kmsg.FetchResponse{Version: response.Version, ThrottleMillis: response.ThrottleMillis}
+	t.unread = empty.AppendTo(slices.Concat(prefix[:], frame[:len(frame)-len(body.Src)]))
+	shown := len(t.unread) - len(prefix)
+	binary.BigEndian.PutUint32(t.unread, uint32(shown))
+	t.response = response
+	t.withheld.Store(int64(len(frame) - shown))
 	return nil
 }
