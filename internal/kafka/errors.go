@@ -1,11 +1,14 @@
 package kafka
 
 import (
+	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"strings"
+	"syscall"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
@@ -19,15 +22,37 @@ func Explain(err error, doing string, brokers []string) error {
 		return err
 	}
 	mark, cause := classify(err)
-	if code, fromBroker := errors.AsType[*kerr.Error](err); !fromBroker {
-		err = fmt.Errorf("cannot reach Kafka at %s: %w", strings.Join(brokers, ","), err)
-	} else if err = (&brokerError{err, code}); code == kerr.InconsistentGroupProtocol {
-		err = fmt.Errorf("%w Another application is still in the group; stop all of its members before taking the group over", err)
-	}
+	err = describe(err, strings.Join(brokers, ","))
 	if cause != nil {
 		err = fmt.Errorf("%w: %w", cause, err)
 	}
 	return mark(errinfo.Plain(fmt.Errorf("%s: %w", doing, err)))
+}
+
+// describe says where an error came from. An error of the client itself is left as it is, since to
+// blame the network for it would send an operator the wrong way.
+func describe(err error, brokers string) error {
+	code, fromBroker := errors.AsType[*kerr.Error](err)
+	switch {
+	case code == kerr.InconsistentGroupProtocol:
+		return fmt.Errorf("%w Another application is still in the group; stop all of its members before taking the group over", &brokerError{err, code})
+	case fromBroker:
+		return &brokerError{err, code}
+	case connectionFailed(err):
+		return fmt.Errorf("cannot reach Kafka at %s: %w", brokers, err)
+	case errors.Is(err, context.DeadlineExceeded):
+		return fmt.Errorf("no answer in time from Kafka at %s: %w", brokers, err)
+	}
+	return err
+}
+
+// connectionFailed reports whether a connection could not be made, or broke.
+func connectionFailed(err error) bool {
+	_, socket := errors.AsType[*net.OpError](err)
+	_, name := errors.AsType[*net.DNSError](err)
+	_, system := errors.AsType[syscall.Errno](err)
+	_, notTLS := errors.AsType[tls.RecordHeaderError](err)
+	return socket || name || system || notTLS || refusedHandshake(err) || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
 }
 
 // MoreSerious returns the error that needs more action from the stream, or the first if they need the same.
@@ -106,7 +131,7 @@ func classify(err error) (mark func(error) error, cause error) {
 	case kerr.CorruptMessage: // Retriable by the protocol, but one record can cause it for ever.
 		return unmarked, nil
 	}
-	// This includes an unknown topic: only a look-up is taken as the cluster's word on that.
+	// This includes an unknown topic: only a metadata look-up is trusted to say that a topic does not exist.
 	if code.Retriable {
 		return handlers.Outage, nil
 	}

@@ -1,5 +1,5 @@
 // Package franz implements the client port on franz-go. It must never retry, reorder or drop a
-// record behind the core's back, nor reset an offset.
+// record without the engine knowing, nor reset an offset.
 package franz
 
 import (
@@ -140,7 +140,6 @@ func (c *client) Close(ctx context.Context, vacate bool) {
 			c.consumer.CloseAllowingRebalance()
 			c.consumer.AllowRebalance() // Closing polls once more, which can block one of its own goroutines.
 		}
-		c.lease.Release()
 		c.parking.close()
 		c.requests.Close()
 		c.closing.Wait()

@@ -14,12 +14,24 @@ import (
 // That is what lets a slice of one be read as a slice of the other, and saves two allocations a record.
 var _ = zerocopy.Header(kgo.RecordHeader{})
 
+// checkTimestamps refuses a batch, as a broker would, if franz-go would write one of its records with another time.
+func checkTimestamps(records []*record.Record) error {
+	for _, r := range records {
+		if !kafka.CanWriteTimestamp(r.Timestamp) {
+			return kafka.ErrTimestampRange
+		}
+	}
+	return nil
+}
+
+// export fills in franz-go's form of a record. The two share their bytes.
 func export(into *kgo.Record, r *record.Record, to kafka.Partition) {
 	headers := zerocopy.Headers(r.Headers).List()
 	into.Topic, into.Partition, into.Key, into.Value, into.Timestamp = to.Topic, to.Number, r.Key, r.Value, r.Timestamp
 	into.Headers = unsafe.Slice((*kgo.RecordHeader)(unsafe.SliceData(headers)), len(headers))
 }
 
+// imported returns Spillway's form of a fetched record. The two share their bytes.
 func imported(r *kgo.Record) record.Record {
 	headers := unsafe.Slice((*zerocopy.Header)(unsafe.SliceData(r.Headers)), len(r.Headers))
 	return record.Record{

@@ -1,6 +1,7 @@
 package franz
 
 import (
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -26,5 +27,5 @@ func (c *client) openConsumer(required []kgo.Opt) (*kgo.Client, error) {
 	decompressor, _ := c.requests.OptValue(kgo.WithDecompressor).(kgo.Decompressor)
 	c.limiter = newFetchLimiter(decompressor, kafka.DeliveryBytes(c.cfg.BufferBytes))
 	required = append(required, kgo.WithDecompressor(c.limiter), kgo.WithHooks(c.limiter))
-	return c.open(c.ctx, c.fetching(), append(required, c.recycling()...))
+	return c.open(c.ctx, c.fetching(), slices.Concat(required, c.renewing(), c.recycling()))
 }

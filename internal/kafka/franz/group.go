@@ -20,7 +20,6 @@ func (c *client) Join(subscription kafka.Subscription, member kafka.Member) (err
 	required := []kgo.Opt{
 		kgo.ConsumerGroup(subscription.Group),
 		kgo.ConsumeTopics(kafka.Names(subscription.Topics)...),
-		kgo.WithHooks(c.renewing()),
 		kgo.DisableAutoCommit(),
 		kgo.BlockRebalanceOnPoll(),
 		kgo.KeepControlRecords(), // so that the commit passes a transaction marker at the end
@@ -36,6 +35,7 @@ func (c *client) Join(subscription kafka.Subscription, member kafka.Member) (err
 		}),
 		kgo.OnPartitionsRevoked(func(_ context.Context, consumer *kgo.Client, lost map[string][]int32) {
 			if id, _ := consumer.GroupMetadata(); c.stillHolder(id, member) {
+				c.lease.Joined() // The member drains before it is told of its new assignment.
 				member.Revoked(flattened(lost))
 			}
 		}),

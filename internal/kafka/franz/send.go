@@ -69,6 +69,10 @@ func (w *parcel) finish() (acknowledged int, err error) {
 }
 
 func (c *client) Send(to kafka.Partition, records []*record.Record, done func(int, error)) {
+	if err := checkTimestamps(records); err != nil {
+		go done(0, c.explain(err, fmt.Sprintf("producing to %s[%d]", to.Topic, to.Number)))
+		return
+	}
 	p, err := c.acquire()
 	if err != nil {
 		go done(0, c.explain(err, "producing"))

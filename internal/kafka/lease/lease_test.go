@@ -24,78 +24,103 @@ func (s *socket) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-func writes(l *Lease) bool {
-	refused := false
-	_, err := l.Guard(&socket{}, func() { refused = true }).Write([]byte("window"))
-	if refused != errors.Is(err, kafka.ErrStale) {
-		panic("a refusal must be both reported and returned")
+// write returns a write's error, and whether the member was told that it may have been expelled.
+func write(l *Lease) (told *bool, err error) {
+	told = new(false)
+	_, err = l.Guard(&socket{}, func() { *told = true }).Write([]byte("outputs"))
+	return told, err
+}
+
+func expect(t *testing.T, l *Lease, when string, want error) {
+	t.Helper()
+	if told, err := write(l); !errors.Is(err, want) || *told != errors.Is(want, kafka.ErrStale) {
+		t.Fatalf("%s, a write gave %v, and the member was told: %t; want %v", when, err, *told, want)
 	}
-	return err == nil
+}
+
+// member returns the lease of a member that has just joined, with a session time-out of 10 s.
+func member() *Lease {
+	var l Lease
+	l.Joining(10 * time.Second)
+	l.Renew(time.Now())
+	l.Joined()
+	return &l
 }
 
 func TestALeaseLapsesForGoodWithoutAnswers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var l Lease
-		if time.Sleep(time.Hour); !writes(&l) {
-			t.Fatal("refused before Joining")
-		}
-		l.Joining(10 * time.Second)
+		expect(t, new(Lease), "before Joining", nil)
+		l := member()
 		for range 5 {
 			time.Sleep(9 * time.Second)
-			l.Renew()
+			l.Renew(time.Now())
 		}
-		if !writes(&l) {
-			t.Fatal("refused although renewed in time")
-		}
+		expect(t, l, "when renewed in time", nil)
 		time.Sleep(11 * time.Second)
-		if l.Renew(); writes(&l) {
-			t.Fatal("a late answer revived the lease")
-		}
-		if l.Joining(10 * time.Second); writes(&l) {
-			t.Fatal("asking to join revived the lease")
-		}
-		if l.Joined(); !writes(&l) {
-			t.Fatal("refused after a rebalance")
-		}
+		l.Renew(time.Now())
+		expect(t, l, "after a late answer", ErrLapsed)
+		l.Joining(10 * time.Second)
+		expect(t, l, "after asking to join", ErrLapsed)
+		l.Joined()
+		expect(t, l, "after a rebalance", nil)
+	})
+}
+
+func TestALeaseCountsFromWhenTheRequestWasSent(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l, sent := member(), time.Now()
+		time.Sleep(9 * time.Second)
+		l.Renew(sent)
+		time.Sleep(2 * time.Second)
+		expect(t, l, "after an answer that was slow to come", ErrLapsed)
 	})
 }
 
 func TestARebalanceFromBeforeAFreezeRevivesNothing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var l Lease
+		l, sent := member(), time.Now()
 		l.Joining(10 * time.Second)
-		l.Renew()
 		time.Sleep(11 * time.Second)
-		l.Renew()
-		if l.Joined(); writes(&l) {
-			t.Fatal("wrote on the strength of an assignment that may have been taken back")
-		}
+		l.Renew(sent)
+		l.Joined()
+		expect(t, l, "with an assignment that may have been taken back", ErrLapsed)
 	})
 }
 
-func TestAHoldOutlastsARebalanceButNotAFreeze(t *testing.T) {
+func TestWritesWaitForARebalanceThatOutlastsTheLease(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var frozenFor time.Duration
-		l := Lease{now: func() time.Time { return time.Now().Add(frozenFor) }}
+		l := member()
+		time.Sleep(5 * time.Second)
 		l.Joining(10 * time.Second)
-		l.Hold()
-		defer l.Release()
-		if time.Sleep(time.Minute); !writes(&l) {
-			t.Fatal("refused during a long rebalance")
+		expect(t, l, "early in a rebalance", nil)
+		time.Sleep(6 * time.Second)
+		expect(t, l, "a session time-out after the last answer", ErrUnanswered)
+		l.Renew(time.Now())
+		l.Joining(10 * time.Second)
+		expect(t, l, "in a second round", ErrUnanswered)
+		l.Joined()
+		expect(t, l, "after the rebalance", nil)
+	})
+}
+
+func TestAWaitingWriteIsReportedWhenItsRebalanceFails(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := member()
+		l.Joining(10 * time.Second)
+		time.Sleep(11 * time.Second)
+		told, _ := write(l)
+		l.JoinFailed()
+		if !*told {
+			t.Error("the member was not told")
 		}
-		l.mu.Lock()
-		frozenFor = 11 * time.Second
-		l.mu.Unlock()
-		if time.Sleep(5 * time.Second); writes(&l) {
-			t.Fatal("wrote after a freeze")
-		}
+		l.Joining(10 * time.Second)
+		expect(t, l, "while it joins again", ErrLapsed)
 	})
 }
 
 func TestALargeRequestIsNotFinishedAfterTheLapse(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var l Lease
-		l.Joining(10 * time.Second)
+		l := member()
 		slow, request := &socket{takes: 11 * time.Second}, make([]byte, 1<<20)
 		written, err := l.Guard(slow, func() {}).Write(request)
 		if !errors.Is(err, ErrLapsed) || written != slow.written || written >= len(request) {
@@ -105,7 +130,9 @@ func TestALargeRequestIsNotFinishedAfterTheLapse(t *testing.T) {
 }
 
 func TestARefusedWriteIsNoRecordsFault(t *testing.T) {
-	if class := handlers.ClassOf(&net.OpError{Op: "write", Err: ErrLapsed}); class != handlers.ClassOutage {
-		t.Errorf("it has the class %s, and so would reach a handler", class)
+	for _, err := range []error{ErrLapsed, ErrUnanswered} {
+		if class := handlers.ClassOf(&net.OpError{Op: "write", Err: err}); class != handlers.ClassOutage {
+			t.Errorf("%v has the class %s, and so would reach a handler", err, class)
+		}
 	}
 }

@@ -104,6 +104,7 @@ func TestALapsedLeaseWritesNothing(t *testing.T) {
 		t.Fatal(err)
 	}
 	client.lease.Joining(time.Nanosecond)
+	client.lease.JoinFailed()
 	for range 2 { // on the open connection, and on a new one
 		if err := <-send(client, out, "late"); handlers.ClassOf(err) != handlers.ClassOutage {
 			t.Errorf("the result is %v", err)

@@ -11,13 +11,14 @@ import (
 	"github.com/IBM/sarama"
 
 	"github.com/spillway-streams/spillway/internal/base/zerocopy"
+	"github.com/spillway-streams/spillway/internal/kafka"
 	"github.com/spillway-streams/spillway/record"
 )
 
-// sarama writes timestamps through nanoseconds, and would garble those beyond these, in 1677 and 2262.
+// maxMillis is the largest difference between a batch's timestamps that sarama can write, as it goes through nanoseconds.
 const maxMillis = math.MaxInt64 / int64(time.Millisecond)
 
-// slab is sarama's form of a window. It shares the records' bytes.
+// slab is sarama's form of the records of one Send. It shares the records' bytes.
 type slab struct {
 	batch          sarama.RecordBatch
 	bytes          int
@@ -50,8 +51,8 @@ func (s *slab) fill(records []*record.Record, config *sarama.Config) error {
 		if i == 0 {
 			base, latest = max(at, 0), at
 		}
-		if at > maxMillis || at < base-maxMillis {
-			return fmt.Errorf("%w (sarama writes only the years 1678 to 2261)", codeOf(sarama.ErrInvalidTimestamp))
+		if !kafka.CanWriteTimestamp(r.Timestamp) || at < base-maxMillis {
+			return &codeError{kafka.ErrTimestampRange, sarama.ErrInvalidTimestamp}
 		}
 		latest, s.bytes = max(latest, at), s.bytes+r.Size()
 		first := used

@@ -29,7 +29,7 @@ type group struct {
 	// and partitions is the size of the source when the member last joined.
 	started    []kafka.Partition
 	partitions int
-	// heard is when the coordinator last vouched for the member. The heartbeats have it while they run.
+	// heard is when the coordinator last gave a good answer. While heartbeats run, only they use it.
 	heard time.Time
 
 	mu  sync.Mutex
@@ -88,6 +88,7 @@ func (g *group) run(ctx context.Context) {
 		if err == nil || errors.Is(err, sarama.ErrRebalanceInProgress) {
 			continue
 		}
+		g.client.lease.JoinFailed()
 		explained := g.client.explain(err, "taking part in group "+g.Group)
 		fatal := handlers.ClassOf(explained) == handlers.ClassFatal
 		if isAny(err, sarama.ErrUnknownMemberId, sarama.ErrIllegalGeneration, sarama.ErrFencedInstancedId) || g.overdue() {
@@ -97,15 +98,17 @@ func (g *group) run(ctx context.Context) {
 			g.change(func(s *standing) { s.id = "" })
 		}
 		g.client.exclusively(func() { g.member.Failed(explained) })
-		if failures++; fatal || !pause(ctx, failures) {
+		failures++
+		if fatal || !pause(ctx, failures) {
 			return
 		}
 	}
 }
 
-func (g *group) vouched(at time.Time) {
-	g.heard = at
-	g.client.lease.Renew()
+// noteAnswer notes a good answer from the coordinator to a request that was sent at that time.
+func (g *group) noteAnswer(sent time.Time) {
+	g.heard = time.Now()
+	g.client.lease.Renew(sent)
 }
 
 // overdue reports whether the group may have gone on without this member.
@@ -121,7 +124,7 @@ func (g *group) lose() {
 			g.client.unassign(lost)
 			g.member.Lost(lost)
 		})
-		g.client.Abort() // Before a new lease would let their windows through.
+		g.client.Abort() // A new lease would otherwise let their outputs through.
 	}
 }
 
@@ -178,7 +181,8 @@ func (g *group) start(ctx context.Context, added []kafka.Partition) error {
 	}
 	g.client.exclusively(func() {
 		var starts map[kafka.Partition]int64
-		if starts, err = g.member.Starting(ctx, positions); err == nil {
+		starts, err = g.member.Starting(ctx, positions)
+		if err == nil {
 			g.started = append(g.started, added...)
 			g.client.assign(starts)
 		}
@@ -214,11 +218,12 @@ func (g *group) beat(ctx context.Context, over func()) error {
 			return codeOf(response.Err)
 		})
 		cancel()
-		switch wait = settings.Heartbeat.Interval; {
+		wait = settings.Heartbeat.Interval
+		switch {
 		case err == nil:
-			g.vouched(sent)
+			g.noteAnswer(sent)
 		case errors.Is(err, sarama.ErrRebalanceInProgress):
-			g.vouched(sent)
+			g.noteAnswer(sent)
 			over()
 		case ctx.Err() != nil:
 			return nil
@@ -230,7 +235,7 @@ func (g *group) beat(ctx context.Context, over func()) error {
 	}
 }
 
-// leave is best effort. A member that cannot say goodbye is removed at its session time-out.
+// leave is best effort. A member that cannot send LeaveGroup is removed at its session time-out.
 func (g *group) leave(ctx context.Context, vacate bool) {
 	select {
 	case <-g.ended:

@@ -44,14 +44,9 @@ func (g *group) join(ctx context.Context) (assigned []kafka.Partition, err error
 	return assigned, err
 }
 
-// await makes a request that the coordinator holds until the other members are ready. It expels
-// nobody who is waiting for it, so the lease stays good meanwhile.
+// await makes a request that the coordinator holds until the other members are ready.
 func await[Request, Response any](ctx context.Context, c *client, address string, send func(*sarama.Broker, Request) (Response, error), request Request) (Response, error) {
-	return ask(ctx, c.pool, address, c.config.Consumer.Group.Rebalance.Timeout, func(broker *sarama.Broker, request Request) (Response, error) {
-		c.lease.Hold()
-		defer c.lease.Release()
-		return send(broker, request)
-	}, request)
+	return ask(ctx, c.pool, address, c.config.Consumer.Group.Rebalance.Timeout, send, request)
 }
 
 func (g *group) enter(ctx context.Context, address string) (*sarama.JoinGroupResponse, error) {
@@ -72,6 +67,7 @@ func (g *group) enter(ctx context.Context, address string) (*sarama.JoinGroupRes
 		if err := request.AddGroupProtocolMetadata(sarama.CooperativeStickyBalanceStrategyName, subscription); err != nil {
 			return nil, err
 		}
+		sent := time.Now()
 		response, err := await(ctx, g.client, address, (*sarama.Broker).JoinGroup, request)
 		if err != nil {
 			return nil, err
@@ -88,7 +84,7 @@ func (g *group) enter(ctx context.Context, address string) (*sarama.JoinGroupRes
 			// know what its partitions have been through.
 			return nil, codeOf(sarama.ErrIllegalGeneration)
 		default:
-			g.vouched(time.Now())
+			g.noteAnswer(sent)
 			g.change(func(s *standing) { s.id, s.generation = response.MemberId, response.GenerationId })
 			return response, nil
 		}
@@ -105,6 +101,7 @@ func (g *group) sync(ctx context.Context, address string, joined *sarama.JoinGro
 			return nil, err
 		}
 	}
+	sent := time.Now()
 	response, err := await(ctx, g.client, address, (*sarama.Broker).SyncGroup, request)
 	if err != nil {
 		return nil, err
@@ -112,7 +109,8 @@ func (g *group) sync(ctx context.Context, address string, joined *sarama.JoinGro
 	if response.Err != sarama.ErrNoError {
 		return nil, codeOf(response.Err)
 	}
-	if g.vouched(time.Now()); len(response.MemberAssignment) == 0 {
+	g.noteAnswer(sent)
+	if len(response.MemberAssignment) == 0 {
 		return nil, nil
 	}
 	assignment, err := response.GetMemberAssignment()
