@@ -33,7 +33,6 @@ linters:
             - "${config-path}/serde/*.go"
             - "${config-path}/serde/internal/**"
             - "${config-path}/internal/graph/**"
-            - "${config-path}/internal/textfile/**"
             - "${config-path}/topology/*.go"
             - "${config-path}/metrics/*.go"
             - "!$test"
@@ -72,7 +71,6 @@ linters:
             - github.com/spillway-streams/spillway/metrics$
             - github.com/spillway-streams/spillway/serde/registry
             - github.com/spillway-streams/spillway/internal/iceberg
-            - github.com/spillway-streams/spillway/internal/textfile$
         # The port, and the clients behind it.
         kafka:
           files:
@@ -182,7 +180,6 @@ linters:
             - github.com/spillway-streams/spillway/metrics$
             - github.com/spillway-streams/spillway/serde/registry
             - github.com/spillway-streams/spillway/internal/iceberg
-            - github.com/spillway-streams/spillway/internal/textfile$
             - github.com/spillway-streams/spillway/handlers/deadletter/icebergtable$
             - github.com/spillway-streams/spillway/internal/kafka$
             - github.com/spillway-streams/spillway/internal/kafka/sasl$

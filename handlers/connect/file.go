@@ -1,21 +1,32 @@
 package connect
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
+	"os"
 	"regexp"
 	"slices"
 	"strings"
-	"unicode/utf8"
 
-	"github.com/spillway-streams/spillway/internal/textfile"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/spillway-streams/spillway/internal/base/names"
 )
+
+const maxFileSize = 1 << 20
 
 // ReadFile is Parse for a file.
 func ReadFile(path string) (Settings, error) {
-	data, err := textfile.Read(path)
+	file, err := os.Open(path)
 	if err != nil {
+		return nil, err
+	}
+	data, err := io.ReadAll(io.LimitReader(file, maxFileSize+1))
+	if err := errors.Join(err, file.Close()); err != nil {
 		return nil, err
 	}
 	settings, err := Parse(data)
@@ -26,14 +37,14 @@ func ReadFile(path string) (Settings, error) {
 }
 
 // Parse reads a .properties file or a connector's JSON, of up to 1 MiB, and tells which by its content.
+// The text is UTF-8, or UTF-16 with a byte order mark.
 // It keeps only the settings that Policy reads, so the result holds none of the connector's secrets.
 // Policy checks their names and values.
 func Parse(data []byte) (Settings, error) {
-	text, err := textfile.Decode(data)
+	text, err := decodeText(data)
 	if err != nil {
 		return nil, err
 	}
-	text = strings.NewReplacer("\ufeff", "", "\u200b", "").Replace(orLatin1(text))
 	var settings Settings
 	switch plain := plainJSON(text); {
 	case looksLikeJSON(plain):
@@ -41,16 +52,50 @@ func Parse(data []byte) (Settings, error) {
 	case strings.HasPrefix(strings.TrimSpace(text), "<"):
 		err = errors.New("it is HTML or XML; give a .properties file or a connector's JSON")
 	default:
-		settings = parseProperties(text)
+		settings, err = parseProperties(text)
 	}
 	if err == nil {
-		err = checkBuried(settings)
+		err = cmp.Or(checkEncoding(settings), checkBuried(settings))
 	}
 	if err != nil {
 		return nil, err
 	}
 	maps.DeleteFunc(settings, func(key, _ string) bool { return !isRead(key) })
 	return settings, nil
+}
+
+// codeFence comes along when settings are copied from Markdown.
+var codeFence = regexp.MustCompile("(?m)^```\\w*[ \t]*$")
+
+// decodeText returns the text with \n for line ends, and without code fences or characters of no width.
+// Every line keeps its number. A byte that is not UTF-8 becomes U+FFFD.
+func decodeText(data []byte) (string, error) {
+	if len(data) > maxFileSize {
+		return "", errors.New("it is larger than 1 MiB")
+	}
+	text, _, err := transform.String(unicode.BOMOverride(unicode.UTF8.NewDecoder()), string(data))
+	if err != nil || strings.ContainsRune(text, 0) {
+		return "", errors.New("it is not text; save it as UTF-8")
+	}
+	text = strings.NewReplacer("\r\n", "\n", "\r", "\n", "\ufeff", "", "\u200b", "").Replace(text)
+	text = codeFence.ReplaceAllString(text, "")
+	if strings.TrimSpace(text) == "" {
+		return "", errors.New("it is empty")
+	}
+	return text, nil
+}
+
+// checkEncoding refuses a byte that is not UTF-8 where it would change the policy. Comments and other settings may have them.
+func checkEncoding(settings Settings) error {
+	const unreadable = "\ufffd"
+	for _, key := range slices.Sorted(maps.Keys(settings)) {
+		// Such a byte is often a no-break space, which hides where the key ends.
+		name, _, _ := strings.Cut(strings.TrimLeft(key, unreadable), unreadable)
+		if isRead(name) && strings.Contains(key+settings[key], unreadable) {
+			return fmt.Errorf("the setting %s has a character that is not UTF-8; save the file as UTF-8", names.Label(name))
+		}
+	}
+	return nil
 }
 
 func isRead(key string) bool {
@@ -69,16 +114,4 @@ func checkBuried(settings Settings) error {
 		}
 	}
 	return nil
-}
-
-// orLatin1 reads text that is not UTF-8 as Java does.
-func orLatin1(text string) string {
-	if utf8.ValidString(text) {
-		return text
-	}
-	runes := make([]rune, len(text))
-	for i := range len(text) {
-		runes[i] = rune(text[i])
-	}
-	return string(runes)
 }

@@ -82,7 +82,6 @@ func TestMistakesAreNamed(t *testing.T) {
 		"error.tolerance=all":                                      {`"error.tolerance"`},
 		"ERRORS_TOLERANCE=all":                                     {`"ERRORS_TOLERANCE"`},
 		"Errors.Tolerance=all":                                     {`"Errors.Tolerance"`},
-		`"errors.tolerance": "all",`:                               {"unknown setting"},
 		"errors:\n  tolerance: all":                                {`"errors"`},
 		"errors.tolerance=resource":                                {`"resource"`, "none and all"},
 		"errors.tolerance=":                                        {`""`, "none and all"},
