@@ -10,13 +10,15 @@ import (
 	"unicode/utf8"
 
 	"github.com/spillway-streams/spillway/handlers"
+	"github.com/spillway-streams/spillway/serde/internal/plainjson"
 )
 
-// JSON reads and writes T as encoding/json does, and loses nothing silently: invalid UTF-8 is refused,
-// and a number decoded into an interface becomes a json.Number, not a rounded float64.
-// Nesting is limited to 10,000 levels.
+// JSON reads and writes T as encoding/json does, and loses nothing silently. Text that encoding/json would
+// replace with U+FFFD is refused: bytes that are not UTF-8, and half of a surrogate pair, such as "\ud83d".
+// A number decoded into an interface becomes a json.Number, not a rounded float64. A byte order mark before
+// the JSON is passed over. Nesting is limited to 10,000 levels.
 //
-// JSON[json.RawMessage] checks that a value is JSON, and passes it on byte for byte.
+// JSON[json.RawMessage] checks that a value is JSON, and passes that JSON on byte for byte.
 func JSON[T any]() Serde[T] {
 	if raw, ok := rawJSON().(Serde[T]); ok {
 		return raw
@@ -24,63 +26,58 @@ func JSON[T any]() Serde[T] {
 	return &basic[T]{decode: jsonDecoder[T](), encode: jsonEncoder[T]()}
 }
 
+// byteOrderMark is what some .NET and Windows programs write before UTF-8 text.
+var byteOrderMark = []byte("\ufeff")
+
 func jsonDecoder[T any]() func([]byte) (T, error) {
-	unmarshal := json.Unmarshal
+	unmarshal := plainjson.Unmarshaler[T]()
 	if holdsInterface(reflect.TypeFor[T](), map[reflect.Type]bool{}) {
-		unmarshal = unmarshalKeepingNumbers
-	} else if read := readerFor(reflect.TypeFor[T](), nil); read != nil {
-		unmarshal, values := read.unmarshal, new(scratch[T])
-		return func(data []byte) (T, error) {
-			value := values.take()
-			defer values.give(value)
-			err := decodeJSON(data, value, unmarshal)
-			return *value, err
-		}
+		unmarshal = unmarshalKeepingNumbers[T]
 	}
-	return func(data []byte) (T, error) {
-		var value T
-		err := decodeJSON(data, &value, unmarshal)
-		return value, err
+	return func(data []byte) (value T, err error) {
+		data = bytes.TrimPrefix(data, byteOrderMark)
+		if !utf8.Valid(data) {
+			return value, malformed("JSON must be UTF-8")
+		}
+		value, err = unmarshal(data)
+		if err != nil {
+			return value, blameRecord(fmt.Errorf("%w: %w", ErrMalformed, err))
+		}
+		return value, checkDecodedText(data, value)
 	}
 }
 
 func jsonEncoder[T any]() func(T) ([]byte, error) {
-	write, values := writerFor(reflect.TypeFor[T](), nil), new(scratch[T])
+	marshalPlain := plainjson.Marshaler[T]()
 	return func(value T) ([]byte, error) {
-		if write != nil {
-			own := values.take()
-			defer values.give(own)
-			*own = value
-			if data, ok := write.marshal(own); ok {
-				return data, nil
-			}
+		if data, ok := marshalPlain(value); ok {
+			return data, nil
 		}
-		data, err := json.Marshal(value)
-		return data, blameRecord(err)
+		boxed := any(value)
+		data, err := json.Marshal(boxed)
+		if err != nil {
+			return nil, blameRecord(err)
+		}
+		if err := checkEncodedText(data, boxed); err != nil {
+			return nil, err
+		}
+		return data, nil
 	}
 }
 
 func rawJSON() Serde[json.RawMessage] {
+	explain := jsonDecoder[json.RawMessage]()
 	checked := func(data []byte) ([]byte, error) {
-		if json.Valid(data) && utf8.Valid(data) {
-			return bytes.Clone(data), nil
+		if text := bytes.TrimPrefix(data, byteOrderMark); json.Valid(text) && utf8.Valid(text) {
+			return bytes.Clone(text), nil
 		}
-		return nil, decodeJSON(data, new(json.RawMessage), json.Unmarshal)
+		_, err := explain(data)
+		return nil, err
 	}
 	return &basic[json.RawMessage]{
 		decode: func(data []byte) (json.RawMessage, error) { return checked(data) },
 		encode: func(value json.RawMessage) ([]byte, error) { return checked(value) },
 	}
-}
-
-func decodeJSON(data []byte, into any, unmarshal func([]byte, any) error) error {
-	if !utf8.Valid(data) {
-		return malformed("JSON must be UTF-8")
-	}
-	if err := unmarshal(data, into); err != nil {
-		return blameRecord(fmt.Errorf("%w: %w", ErrMalformed, err))
-	}
-	return nil
 }
 
 // blameRecord marks err as the record's fault, unless a type's own JSON methods marked it otherwise.
@@ -91,16 +88,16 @@ func blameRecord(err error) error {
 	return handlers.BadRecord(err)
 }
 
-func unmarshalKeepingNumbers(data []byte, into any) error {
+func unmarshalKeepingNumbers[T any](data []byte) (value T, err error) {
 	decoder := json.NewDecoder(bytes.NewReader(data))
 	decoder.UseNumber()
-	if err := decoder.Decode(into); err != nil {
-		return err
+	if err := decoder.Decode(&value); err != nil {
+		return value, err
 	}
 	if _, err := decoder.Token(); !errors.Is(err, io.EOF) {
-		return errors.New("data follows the JSON value")
+		return value, errors.New("data follows the JSON value")
 	}
-	return nil
+	return value, nil
 }
 
 // holdsInterface tells the types that need the slower decoder from those that do not.

@@ -45,9 +45,16 @@ func agrees[T any](t *testing.T) func([]byte) {
 	s := serde.JSON[T]()
 	return func(data []byte) {
 		var want T
-		wantErr := json.Unmarshal(data, &want)
+		wantErr := json.Unmarshal(bytes.TrimPrefix(data, []byte("\ufeff")), &want)
 		got, err := s.Decode(t.Context(), serde.Field{}, data)
 		if !utf8.Valid(data) && err != nil {
+			return
+		}
+		// The one other difference is a refusal where encoding/json has put U+FFFD for a surrogate.
+		if written, _ := json.Marshal(want); wantErr == nil && bytes.ContainsRune(written, utf8.RuneError) && !bytes.Contains(bytes.ToLower(data), []byte(`\ufffd`)) && !bytes.ContainsRune(data, utf8.RuneError) {
+			if err == nil || !strings.Contains(err.Error(), "surrogate") {
+				t.Fatalf("%q gave %#v, %v", data, got, err)
+			}
 			return
 		}
 		if !reflect.DeepEqual(got, want) || (err == nil) != (wantErr == nil) || err != nil && !strings.HasSuffix(err.Error(), wantErr.Error()) {
@@ -59,7 +66,8 @@ func agrees[T any](t *testing.T) func([]byte) {
 
 func FuzzJSONAgreesWithEncodingJSON(f *testing.F) {
 	for i, document := range []string{
-		` { "s" : "é" , "kind":"a\"\u00e9\ud800\\","I":-128,"U":65535,"F":1.5e+38,"D":-0.0,"B":true,"T":"2026-01-02T03:04:05.6Z"} `,
+		`{"s":"\ud800","other":"\udc00"}`,
+		` { "s" : "é" , "kind":"a\"\u00e9\ud83d\ude00\\","I":-128,"U":65535,"F":1.5e+38,"D":-0.0,"B":true,"T":"2026-01-02T03:04:05.6Z"} `,
 		`{"P":1,"L":[{"A":1},null,{"b":2}],"M":[[],["a",null],null],"-":1,"Ignored":2,"hidden":3,"B":false}`,
 		`{"other":{"a":[1,-2.5E-3,"\n",true,false,null,{}],"b":[]},"ſ":"folded","\u0049":1,"s":null,"T":null,"P":null,"L":[]}`,
 		`{"L":[{"A":1}],"l":[{"B":2}],"B":true,"b":false}`, `{"I":1,"i":2,"S":"3"}`, `{"S":"YQ==","I":"4"}`, `[1,2]`, `null`, `"a"`, `10`,
@@ -128,7 +136,11 @@ func TestJSONReadsAndWritesEveryByteAtEveryPlaceOfAString(t *testing.T) {
 		for before := range 18 {
 			for _, after := range []int{0, 1, 7, 9} {
 				text := strings.Repeat("a", before) + piece + strings.Repeat("b", after)
-				writesAlike(t, s, text)
+				if utf8.ValidString(text) {
+					writesAlike(t, s, text)
+				} else if data, err := s.Encode(t.Context(), serde.Field{}, text); handlers.ClassOf(err) != handlers.ClassBadRecord {
+					t.Fatalf("%q gave %s, %v", text, data, err)
+				}
 				reads([]byte(`"` + text + `"`))
 				reads([]byte(`"` + text))
 			}

@@ -70,7 +70,7 @@ func TestBytesCopyAndAViewDoesNot(t *testing.T) {
 }
 
 func TestJSONRefusesWhatItWouldChange(t *testing.T) {
-	broken := []string{"", " ", `{"a":`, `{"a":1} x`, `{"a":1}{}`, "{\"a\":\"\xff\"}", "\ufeff{}", strings.Repeat("[", 1_000_000)}
+	broken := []string{"", " ", `{"a":`, `{"a":1} x`, `{"a":1}{}`, "{\"a\":\"\xff\"}", "\ufeff", "\ufeff\ufeff{}", "\xff\xfe{\x00}\x00", strings.Repeat("[", 1_000_000)}
 	expectRefused(t, serde.JSON[json.RawMessage](), broken...)
 	expectRefused(t, serde.JSON[any](), broken...)
 	expectRefused(t, serde.JSON[struct{ A int8 }](), append(broken, `{"a":300}`, `{"a":"1"}`)...)

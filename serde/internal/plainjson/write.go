@@ -1,4 +1,4 @@
-package serde
+package plainjson
 
 import (
 	"bytes"
@@ -21,7 +21,8 @@ var drafts = sync.Pool{New: func() any { return new([]byte) }}
 func (write writer) marshal(from any) (data []byte, ok bool) {
 	draft := drafts.Get().(*[]byte)
 	defer drafts.Put(draft)
-	if *draft, ok = write((*draft)[:0], reflect.ValueOf(from).Elem()); !ok {
+	*draft, ok = write((*draft)[:0], reflect.ValueOf(from).Elem())
+	if !ok {
 		return nil, false
 	}
 	return bytes.Clone(*draft), true
@@ -79,7 +80,8 @@ func (write writer) each(to []byte, from reflect.Value) (_ []byte, ok bool) {
 		if i > 0 {
 			to = append(to, ',')
 		}
-		if to, ok = write(to, from.Index(i)); !ok {
+		to, ok = write(to, from.Index(i))
+		if !ok {
 			return to, false
 		}
 	}
@@ -93,7 +95,8 @@ func structWriter(t reflect.Type, within []reflect.Type) writer {
 	}
 	keys, writes := make([]string, len(fields)), make([]writer, len(fields))
 	for i, f := range fields {
-		if keys[i], writes[i] = `"`+f.name+`":`, writerFor(f.typ, within); writes[i] == nil || f.omitZero {
+		keys[i], writes[i] = `"`+f.name+`":`, writerFor(f.typ, within)
+		if writes[i] == nil || f.omitZero {
 			return nil
 		}
 	}
@@ -108,7 +111,8 @@ func structWriter(t reflect.Type, within []reflect.Type) writer {
 			if len(to) > start {
 				to = append(to, ',')
 			}
-			if to, ok = writes[i](append(to, keys[i]...), value); !ok {
+			to, ok = writes[i](append(to, keys[i]...), value)
+			if !ok {
 				return to, false
 			}
 		}
@@ -125,8 +129,12 @@ func isEmpty(value reflect.Value) bool {
 
 func writeString(to []byte, from reflect.Value) ([]byte, bool) {
 	start := len(to)
-	if to = append(append(to, '"'), from.String()...); !needsEscape(to[start+1:]) {
+	to = append(append(to, '"'), from.String()...)
+	if !needsEscape(to[start+1:]) {
 		return append(to, '"'), true
+	}
+	if !utf8.ValidString(from.String()) {
+		return to, false
 	}
 	quoted, err := json.Marshal(from.String())
 	return append(to[:start], quoted...), err == nil

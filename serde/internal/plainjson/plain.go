@@ -1,4 +1,4 @@
-package serde
+package plainjson
 
 import (
 	"cmp"
@@ -8,11 +8,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"sync"
 )
-
-// Plain types are structs, slices, pointers, scalars and times for which encoding/json has no special
-// rule. They get a reader and a writer, which are faster than it, and leave every doubtful case to it.
 
 // readsItself reports whether encoding/json has a rule for reading t.
 func readsItself(t reflect.Type) bool {
@@ -61,20 +57,4 @@ func plainFields(t reflect.Type) (fields []jsonField, plain bool) {
 		})
 	}
 	return fields, true
-}
-
-// scratch lends zero values for reflection to work on. A plain type has no method that could keep one.
-type scratch[T any] struct{ pool sync.Pool }
-
-func (s *scratch[T]) take() *T {
-	if value, ok := s.pool.Get().(*T); ok {
-		return value
-	}
-	return new(T)
-}
-
-func (s *scratch[T]) give(value *T) {
-	var zero T
-	*value = zero
-	s.pool.Put(value)
 }

@@ -1,4 +1,4 @@
-package serde
+package plainjson
 
 import (
 	"bytes"
@@ -83,7 +83,8 @@ func structReader(t reflect.Type, within []reflect.Type) reader {
 	}
 	reads := make([]reader, len(fields))
 	for i, f := range fields {
-		if reads[i] = readerFor(f.typ, within); reads[i] == nil {
+		reads[i] = readerFor(f.typ, within)
+		if reads[i] == nil {
 			return nil
 		}
 	}

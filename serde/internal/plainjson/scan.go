@@ -1,4 +1,4 @@
-package serde
+package plainjson
 
 import (
 	"encoding/binary"
@@ -45,7 +45,8 @@ func eachItem(data []byte, opening, closing string, read func([]byte) ([]byte, b
 		return rest, true
 	}
 	for more {
-		if data, more = read(data); !more {
+		data, more = read(data)
+		if !more {
 			return nil, false
 		}
 		data, more = cutToken(data, ",")
@@ -73,7 +74,8 @@ func cutString(data []byte) (quoted, rest []byte, escaped bool) {
 			i += wordSize
 			continue
 		}
-		switch i += marks.first(); data[i] {
+		i += marks.first()
+		switch data[i] {
 		case '"':
 			return data[:i+1], skipSpace(data[i+1:]), escaped
 		case '\\':
@@ -107,7 +109,8 @@ func cutNumber(data []byte) (text, rest []byte) {
 		return nil, nil
 	}
 	if take('e', 'E') {
-		if take('+', '-'); !digits() {
+		take('+', '-')
+		if !digits() {
 			return nil, nil
 		}
 	}
