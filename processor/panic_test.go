@@ -5,6 +5,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/spillway-streams/spillway/handlers"
 	"github.com/spillway-streams/spillway/internal/kafka/kafkatest"
@@ -24,12 +25,12 @@ func TestAPanicInTheEngineStopsOnlyItsStream(t *testing.T) {
 	var broken atomic.Bool
 	app := startChanged(t, c, topo, processor.Config{}, func(app *processor.App) {
 		cfg := &(*runner.App)(app).Streams()[0].Plan.Core
-		hash := cfg.Hash
-		cfg.Hash = func(key []byte) uint32 {
-			if broken.Load() {
+		// The clock stands in for any of the engine's own code, since it is read under the stream's lock.
+		cfg.Now = func() time.Time {
+			if broken.CompareAndSwap(true, false) {
 				panic("a fault of Spillway's own")
 			}
-			return hash(key)
+			return time.Now()
 		}
 	})
 	c.Write(records(in, 0, "before")...)
@@ -45,7 +46,6 @@ func TestAPanicInTheEngineStopsOnlyItsStream(t *testing.T) {
 		t.Errorf("committed %d, want 1", got)
 	}
 
-	broken.Store(false)
 	if err := app.Restart("main"); err != nil {
 		t.Fatal(err)
 	}

@@ -10,12 +10,12 @@ import (
 
 	"github.com/spillway-streams/spillway/handlers"
 	"github.com/spillway-streams/spillway/internal/engine"
+	"github.com/spillway-streams/spillway/internal/engine/policy"
 	"github.com/spillway-streams/spillway/internal/graph"
 	"github.com/spillway-streams/spillway/internal/kafka"
 	"github.com/spillway-streams/spillway/internal/observe/counters"
 	"github.com/spillway-streams/spillway/internal/observe/tracing"
 	"github.com/spillway-streams/spillway/internal/runner"
-	"github.com/spillway-streams/spillway/record"
 	"github.com/spillway-streams/spillway/topology"
 )
 
@@ -23,8 +23,8 @@ import (
 func resolve(topo *topology.Topology, c *Config) (runner.Options, []runner.Plan, error) {
 	options := runner.Options{
 		AppID: c.AppID, StopOnFailure: c.StopOnFailure,
-		CommitInterval: cmp.Or(c.CommitInterval, time.Second), ShutdownTimeout: cmp.Or(c.ShutdownTimeout, 25*time.Second),
-		Meters: c.Metrics.Provider, Tracers: c.TracerProvider, Logger: cmp.Or(c.Logger, slog.Default()).With("app", c.AppID), LogErrorText: c.LogErrorText,
+		ShutdownTimeout: cmp.Or(c.ShutdownTimeout, 25*time.Second),
+		Meters:          c.Metrics.Provider, Tracers: c.TracerProvider, Logger: cmp.Or(c.Logger, slog.Default()).With("app", c.AppID), LogErrorText: c.LogErrorText,
 		OnFailure: c.OnFailure,
 	}
 	if options.Meters == nil {
@@ -58,24 +58,28 @@ func (c *Config) plan(stream *graph.Stream, logger *slog.Logger) runner.Plan {
 		App: c.AppID, Stream: stream.Name, Group: cmp.Or(own.Group, c.AppID+"."+stream.Name), Topic: stream.Topic(),
 		Logger: logger.With("stream", stream.Name),
 	}
-	policy, mode := overlay(c.Policy, own.Policy, env.Group), cmp.Or(own.OnFail, c.OnFail)
+	rules, mode := overlay(c.Policy, own.Policy, env.Group), cmp.Or(own.OnFail, c.OnFail)
 	bufferBytes := cmp.Or(own.BufferBytes, c.BufferBytes, 48<<20)
 	hash := kafka.Hash
 	if cmp.Or(own.Partitioner, c.Partitioner) == FNV1a {
 		hash = kafka.FNV1a
 	}
+	exactlyOnce, commitInterval := cmp.Or(own.Delivery, c.Delivery) == ExactlyOnce, time.Second
+	if exactlyOnce {
+		commitInterval = 100 * time.Millisecond
+	}
 	return runner.Plan{
 		Core: engine.Config{
-			Graph: stream, Env: env, Policy: policy, HaltPartition: mode == HaltPartition,
+			Graph: stream, Env: env, Policy: rules, HaltPartition: mode == HaltPartition,
 			TypeHeader: cmp.Or(c.TypeHeader, "message-type"), TypeOf: c.MessageType, BufferBytes: bufferBytes,
-			ExactlyOnce: cmp.Or(own.Delivery, c.Delivery) == ExactlyOnce, Concurrency: cmp.Or(own.Concurrency, c.Concurrency), Hash: hash,
-			CommitInterval: cmp.Or(c.CommitInterval, 100*time.Millisecond),
-			Skips:          map[record.Origin]*handlers.Failure{}, Tolerance: engine.NewTolerance(policy.Tolerance),
+			ExactlyOnce: exactlyOnce, Concurrency: cmp.Or(own.Concurrency, c.Concurrency), Hash: hash,
+			CommitInterval: cmp.Or(c.CommitInterval, commitInterval),
+			Decisions:      &engine.Decisions{}, Tolerance: policy.NewTolerance(rules.Tolerance),
 			Tally: counters.New(cmp.Or(c.Metrics.MaxTypes, 50), cmp.Or(c.Metrics.MaxDestinations, 50)), Now: time.Now,
 			Tracer: tracing.New(c.TracerProvider, env),
 		},
 		Dial:          c.dialer(env.Group, bufferBytes),
-		Topics:        ownTopics(&policy, env),
+		Topics:        ownTopics(&rules, env),
 		StartAtEnd:    cmp.Or(own.StartAt, c.StartAt) == Latest,
 		Reset:         map[Reset]runner.Reset{ResetToEarliest: runner.ResetToStart, ResetToLatest: runner.ResetToEnd}[cmp.Or(own.OutOfRange, c.OutOfRange)],
 		RestartOnFail: mode == RestartStream,

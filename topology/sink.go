@@ -100,8 +100,7 @@ func (s *Stream[K, V]) ToSink(name string, sink Sink[K, V], config SinkConfig) {
 		return func(a *graph.Attempt, r Record[K, V]) error {
 			a.Arrive(node)
 			a.Reached = true
-			a.Outputs = append(a.Outputs, graph.Output{Node: node, Item: r})
-			return nil
+			return a.Emit(node, record.Record{}, r)
 		}
 	})
 }

@@ -92,11 +92,7 @@ func (e *emitter[K, V]) emit(a *graph.Attempt, topic string, r *Record[K, V]) (e
 		}
 	}
 	a.Reached = true
-	a.Outputs = append(a.Outputs, graph.Output{
-		Node:   e.node,
-		Record: record.Record{Topic: topic, Key: key, Value: value, Headers: a.Headers, Timestamp: r.Timestamp},
-	})
-	return nil
+	return a.Emit(e.node, record.Record{Topic: topic, Key: key, Value: value, Headers: a.Headers, Timestamp: r.Timestamp}, nil)
 }
 
 // notNull keeps an encoder's nil result from becoming a tombstone.

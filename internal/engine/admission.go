@@ -1,249 +1,208 @@
 package engine
 
 import (
-	"iter"
-	"slices"
 	"time"
 
-	"github.com/spillway-streams/spillway/handlers"
+	"github.com/spillway-streams/spillway/internal/engine/policy"
 	"github.com/spillway-streams/spillway/internal/observe/counters"
 )
 
-// This file decides which entries enter a transaction.
+// txnKind says which records a transaction takes. The kinds never share one, so that a record that
+// the broker may refuse cannot make others be written again and again.
+type txnKind uint8
 
-// frontier returns the first entry in the task's list that is not in the transaction.
-func (t *task) frontier() *entry {
-	if t.lastEntered != nil {
-		return t.lastEntered.next
-	}
-	return t.head
-}
+const (
+	ofNewRecords txnKind = iota
+	// ofCleared takes records whose writes the broker has accepted before.
+	ofCleared
+	// ofOneRefused takes one record with a write that has failed before.
+	ofOneRefused
+)
 
-// candidates yields the entries whose turn may have come. It follows the frontier as that moves.
-func (t *task) candidates() iter.Seq[*entry] {
-	return func(yield func(*entry) bool) {
-		for e := t.frontier(); e != nil; e = e.next {
-			if !yield(e) {
-				return
-			}
-			if !e.entered {
-				break
-			}
+// candidates yields the records whose turn to enter a transaction may have come. It follows the frontier as that moves.
+func (in *input) candidates(yield func(*work) bool) {
+	for w := in.frontier(); w != nil; w = w.next {
+		if !yield(w) {
+			return
 		}
-		for _, e := range t.offside {
-			if !e.entered && !yield(e) {
-				return
-			}
+		if w.state != inTransaction {
+			break
+		}
+	}
+	for _, w := range in.awaitingTxn {
+		if w.state != inTransaction && !yield(w) {
+			return
 		}
 	}
 }
 
 // mayEnter reports whether a candidate has nothing left to wait for but, perhaps, a retry of its outputs.
-func (t *task) mayEnter(e *entry) bool {
-	if !e.released || e.open > 0 || !e.wanted() {
+func (in *input) mayEnter(w *work) bool {
+	if w.state != processed || w.pending > 0 || !w.wanted() {
 		return false
 	}
-	if e.parked == nil {
+	if w.parked == nil {
 		return true
 	}
-	// Only below the commit, or it would be read from the source again.
-	line := e.parked.line
-	return line.entries[line.entered] == e && (e.parked.durable || e.offset < t.safe())
+	// A parked record enters after those ahead of it, and only below the commit, or it would be read from the source again.
+	q := w.parked.queue
+	return q.works[q.inTxn] == w && (w.parked.durable || w.offset < in.safeOffset())
 }
 
-// writes returns what the entry is to write to Kafka. An output that went to a sink has no Node.
-func (e *entry) writes() []output {
-	switch {
-	case e.letter != nil:
-		return e.letter.writes
-	case e.outcome == counters.Processed:
-		return e.outputs
+// writes yields what the record is to write to Kafka. One that is skipped or dead-lettered emits nothing.
+func (w *work) writes(yield func(*output) bool) {
+	var all []output
+	if w.letter != nil {
+		all = w.letter.writes
+	} else if w.outcome == counters.Processed {
+		all = w.outputs
 	}
-	return nil // A record that is skipped or dead-lettered emits nothing.
-}
-
-// history is what earlier transactions have shown about an entry's writes.
-func (e *entry) history() (suspect bool, due time.Time, cause *handlers.Failure) {
-	writes := e.writes()
-	for i := range writes {
-		o := &writes[i]
-		if suspect = suspect || o.suspect; o.trouble != nil && o.trouble.due.After(due) {
-			due, cause = o.trouble.due, o.trouble.last
+	for i := range all {
+		// An output that a sink has stored is cleared.
+		if all[i].work != nil && !yield(&all[i]) {
+			return
 		}
 	}
-	return suspect, due, cause
 }
 
-// fill enters all that can enter. A suspect, whose write has failed before, gets a transaction to
-// itself, and those take turns with the others. So however often it fails, the rest get through.
-func (c *Core) fill() {
-	x := c.txn
-	if x.phase == idle && !x.trial && c.tryAlone(c.admitAll(false)) {
-		return
+// history returns what earlier transactions have shown about a record's writes, and the retry that is due last.
+func (w *work) history() (kind txnKind, retry *policy.Retry) {
+	if w.cleared {
+		kind = ofCleared
 	}
-	if suspect := c.admitAll(true); x.phase == idle {
-		c.tryAlone(suspect)
-	} else if suspect != nil {
-		x.phase = sealed
+	for o := range w.writes {
+		if o.Isolated {
+			kind = ofOneRefused
+		}
+		if o.Retry.DueAt().After(retry.DueAt()) {
+			retry = o.Retry
+		}
+	}
+	return kind, retry
+}
+
+// awaitedRetries yields the retries that keep the input's records out of transactions.
+func (in *input) awaitedRetries(yield func(*policy.Retry) bool) {
+	for w := range in.candidates {
+		if w.state != processed || w.pending > 0 {
+			continue
+		}
+		if _, retry := w.history(); retry != nil && !yield(retry) {
+			return
+		}
 	}
 }
 
-func (c *Core) tryAlone(suspect *entry) bool {
-	if suspect != nil {
-		c.enter(suspect)
-		c.txn.phase, c.txn.trial = sealed, true
+// fill enters all that can enter. A refused record's transactions take turns with the others, so
+// however often it fails, the rest get through. What a search has cleared goes before anything new.
+func (x *transactional) fill() {
+	if x.phase == idle {
+		if _, refused := x.admit(ofOneRefused); refused != nil && x.kind != ofOneRefused {
+			x.enter(refused, ofOneRefused)
+			return
+		}
+		x.admit(ofCleared)
+		if x.phase != idle {
+			return
+		}
 	}
-	return suspect != nil
+	othersWait, refused := x.admit(ofNewRecords)
+	if x.phase == idle && refused != nil {
+		x.enter(refused, ofOneRefused)
+	} else if x.phase == filling && othersWait {
+		x.moveTo(sealed)
+	}
 }
 
-// admitAll returns the suspect that has been due for longest. With others, it enters those that are none.
-func (c *Core) admitAll(others bool) (first *entry) {
-	var firstDue time.Time
-	for i, turn := 0, c.txn.turn; i < len(c.tasks); i++ {
-		t := c.tasks[(turn+i)%len(c.tasks)]
-		for e := range t.candidates() {
-			if !t.mayEnter(e) || !c.cleared(e) {
+// admit enters the records of one kind, unless that is ofOneRefused. It reports whether any of another
+// kind could enter, and returns the refused record that has been due for longest.
+func (x *transactional) admit(wanted txnKind) (othersWait bool, refused *work) {
+	s := x.stream
+	var refusedDue time.Time
+	for i, turn := 0, x.turn; i < len(s.tasks.inputs); i++ {
+		in := s.tasks.inputs[(turn+i)%len(s.tasks.inputs)]
+		for w := range in.candidates {
+			if !in.mayEnter(w) || !x.prepare(w) {
 				continue
 			}
-			suspect, due, _ := e.history()
-			switch {
-			case !due.IsZero() && t.draining && due.After(t.patience):
-				c.giveUp(e)
-			case !due.IsZero() && !c.reached(due):
-			case suspect:
-				if first == nil || due.Before(firstDue) {
-					first, firstDue = e, due
-				}
-			case others && !c.transactionFull():
-				c.enter(e)
+			kind, retry := w.history()
+			switch due := retry.DueAt(); {
+			case retry != nil && in.task.givesUpBefore(due):
+				in.stopAt(w)
+			case retry != nil && !s.clock.Await(due):
+			case kind == ofOneRefused && (refused == nil || due.Before(refusedDue)):
+				othersWait, refused, refusedDue = true, w, due
+			case kind != wanted || kind == ofOneRefused:
+				othersWait = true
+			case !x.full():
+				x.enter(w, kind)
 			}
 		}
 	}
-	return first
+	return othersWait, refused
 }
 
-// cleared reports whether the entry can still enter as it is, and otherwise gives it the work that it lacks.
-func (c *Core) cleared(e *entry) bool {
-	if e.skip != nil && e.outcome != counters.DeadLettered {
-		c.post(e, newLetter(&c.cfg, e, e.skip), e.skip)
+// prepare reports whether the record can still enter as it is, and otherwise starts what it lacks.
+func (x *transactional) prepare(w *work) bool {
+	if w.remembered != nil && w.outcome == counters.Processed {
+		x.stream.delivery.discard(w, &w.remembered.Decision)
 		return false
 	}
-	if !c.relocate(e) {
-		return true
-	}
-	// The destination may be gone. Those behind wait for the same look-up, and not one each.
-	for behind := e.next; behind != nil && behind.released; behind = behind.next {
-		if behind.open == 0 {
-			c.relocate(behind)
+	// A destination may be gone. The records behind then wait for the same look-up, and not for one each.
+	for behind := w; behind != nil && behind.state == processed; behind = behind.next {
+		if behind.pending == 0 {
+			x.lookUpAgain(behind)
+		}
+		if w.pending == 0 {
+			return true
 		}
 	}
 	return false
 }
 
-// relocate has the entry wait for those of its destinations that need a look-up, and reports whether any does.
-func (c *Core) relocate(e *entry) bool {
-	writes := e.writes()
-	for i := 0; e.letter == nil && i < len(writes); i++ {
-		if o := &writes[i]; o.Node != nil && !c.destinationOf(o).ready {
-			e.open++
-			c.enqueue(o)
+// lookUpAgain has the record wait for each of its topics whose partitions are not known.
+func (x *transactional) lookUpAgain(w *work) {
+	for o := range w.writes {
+		if outbox := x.stream.outbox; !outbox.producer.Topic(o.Record.Topic).Ready {
+			w.pending++
+			x.stream.budget.update(w)
+			outbox.add(o)
 		}
 	}
-	return e.open > 0
 }
 
-// giveUp stops a draining task at an entry that would make it wait too long.
-func (c *Core) giveUp(e *entry) {
-	if e.standsIn() {
-		e.arrival = e.letter.entry.arrival
-	}
-	c.stopAt(e)
+func (x *transactional) full() bool {
+	return (x.kind == ofNewRecords && len(x.works) >= x.limit) || x.stream.budget.total[forCommit] >= x.stream.budget.limit/2
 }
 
-func (c *Core) enter(e *entry) {
-	x, t := c.txn, e.task
+func (x *transactional) begin(kind txnKind) {
+	x.moveTo(filling)
+	x.kind, x.openedAt = kind, x.stream.clock.Now
+	x.turn++
+}
+
+func (x *transactional) enter(w *work, kind txnKind) {
 	if x.phase == idle {
-		c.begin()
+		x.begin(kind)
 	}
-	x.entries, e.entered = append(x.entries, e), true
-	x.bytes, t.outBytes, t.entered = x.bytes+e.held, t.outBytes-e.held, t.entered+1
-	if e.parked != nil {
-		e.parked.line.entered++
-	} else if !e.standsIn() {
-		t.lastEntered = e
+	x.works, w.state, w.cleared = append(x.works, w), inTransaction, false
+	x.stream.budget.update(w)
+	w.from.inTxn++
+	if w.parked != nil {
+		w.parked.queue.inTxn++
+	} else if !w.isStandIn() {
+		w.from.lastInTxn = w
 	}
-	writes := e.writes()
-	for i := range writes {
-		if o := &writes[i]; e.letter != nil {
-			c.push(c.letterLane(o), o)
-		} else if o.Node != nil {
-			c.push(c.destinationOf(o).laneFor(o), o)
-		}
+	for o := range w.writes {
+		o.Pinned = true
+		o.pushTo(x.stream.outbox.producer.Topic(o.Record.Topic))
 	}
 }
 
-// leave undoes enter, which is only ever done for all entries at once.
-func (e *entry) leave() {
-	e.entered, e.task.entered, e.task.lastEntered = false, 0, nil
-	if e.parked != nil {
-		e.parked.line.entered = 0
+// leaveTransaction undoes enter, which is only ever done for all records at once.
+func (w *work) leaveTransaction() {
+	w.state, w.from.inTxn, w.from.lastInTxn = processed, 0, nil
+	if w.parked != nil {
+		w.parked.queue.inTxn = 0
 	}
-}
-
-// hold charges a released entry for what it keeps until the commit. Outputs to sinks have their own charge.
-func (c *Core) hold(e *entry) {
-	t := e.task
-	for i := range e.outputs {
-		if o := &e.outputs[i]; o.Node.Sink == nil {
-			e.held, o.charge = e.held+o.charge, 0
-		}
-	}
-	if e.parked != nil {
-		t.offside = append(t.offside, e)
-	} else if len(e.outputs) == 0 {
-		e.held += e.size
-		t.outBytes += e.size
-	}
-}
-
-// holdForSuspects holds up each task whose next write waits for a retry, and returns how many those are.
-func (c *Core) holdForSuspects() (held int) {
-	for _, t := range c.tasks {
-		for e := range t.candidates() {
-			if !e.released || e.open > 0 {
-				continue
-			}
-			if _, _, cause := e.history(); cause != nil {
-				t.heldBy = cause
-				held++
-			}
-		}
-	}
-	return held
-}
-
-// hurrySuspects ends the waits for outages.
-func (c *Core) hurrySuspects() {
-	c.txn.due = time.Time{}
-	for _, t := range c.tasks {
-		for e := range t.candidates() {
-			if !e.released {
-				continue
-			}
-			for _, o := range e.writes() {
-				if o.trouble != nil && o.trouble.last.Class == handlers.ClassOutage {
-					o.trouble.due = time.Time{}
-				}
-			}
-		}
-	}
-}
-
-// starved reports whether records that wait for a sink's flush are taking the room of new ones.
-func (c *Core) starved() bool {
-	held := 0
-	for _, t := range c.tasks {
-		held += t.outBytes
-	}
-	return held >= c.cfg.BufferBytes/8 || slices.ContainsFunc(c.tasks, func(t *task) bool { return t.outBytes >= c.outputBudget() })
 }

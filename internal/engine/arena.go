@@ -6,48 +6,49 @@ import (
 	"slices"
 )
 
-// arena recycles entries, and hands them out in the order of their addresses. A stream's speed is
+// arena recycles records, and hands them out in the order of their addresses. A stream's speed is
 // bound by cache misses, and a plain free list would scatter neighbouring records over memory.
 type arena struct {
 	// open has the slabs that have become mostly free, oldest first. The first is being used up.
 	// So a slab that a few slow records pin is used again, and one that is not takes at most four times their memory.
 	open []*slab
-	// era changes when entries are abandoned. Older slabs are left to the garbage collector.
+	// era changes when records are abandoned. Older slabs are left to the garbage collector.
 	era int
 }
 
 type slab struct {
-	entries [64]struct {
-		// first is the room for the entry's outputs, while there is only one.
+	works [64]struct {
+		// first is the room for the record's outputs, while there is only one.
 		first [1]output
-		entry
+		work
 	}
-	// free has a bit for each entry.
+	// free has a bit for each record.
 	free   uint64
 	isOpen bool
 	era    int
 }
 
-func (a *arena) take() *entry {
+func (a *arena) take() *work {
 	if len(a.open) == 0 {
 		a.open = append(a.open, &slab{free: math.MaxUint64, isOpen: true, era: a.era})
 	}
 	s := a.open[0]
 	slot := bits.TrailingZeros64(s.free)
-	if s.free &^= 1 << slot; s.free == 0 {
+	s.free &^= 1 << slot
+	if s.free == 0 {
 		s.isOpen, a.open[0], a.open = false, nil, a.open[1:]
 	}
-	e := &s.entries[slot].entry
-	e.slab, e.slot, e.outputs = s, uint8(slot), s.entries[slot].first[:0]
-	return e
+	w := &s.works[slot].work
+	w.slab, w.slot, w.outputs = s, uint8(slot), s.works[slot].first[:0]
+	return w
 }
 
-// give takes back an entry to which nothing points any more.
-func (a *arena) give(e *entry) {
-	s, slot := e.slab, e.slot
-	clear(s.entries[slot : slot+1])
+// give takes back a record to which nothing points any more.
+func (a *arena) give(w *work) {
+	s, slot := w.slab, w.slot
+	clear(s.works[slot : slot+1])
 	s.free |= 1 << slot
-	if !s.isOpen && s.era == a.era && bits.OnesCount64(s.free) >= len(s.entries)*3/4 {
+	if !s.isOpen && s.era == a.era && bits.OnesCount64(s.free) >= len(s.works)*3/4 {
 		s.isOpen, a.open = true, append(a.open, s)
 	}
 }
@@ -57,5 +58,5 @@ func (a *arena) shrink() {
 	a.open = slices.DeleteFunc(a.open, func(s *slab) bool { return s.free == math.MaxUint64 })
 }
 
-// abandon is for when some entries will never be given back.
+// abandon is for when some works will never be given back.
 func (a *arena) abandon() { *a = arena{era: a.era + 1} }

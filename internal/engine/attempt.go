@@ -2,59 +2,143 @@ package engine
 
 import (
 	"context"
+	"errors"
+	"slices"
 	"sync/atomic"
 	"time"
 
 	"github.com/spillway-streams/spillway/handlers"
+	"github.com/spillway-streams/spillway/internal/engine/policy"
 	"github.com/spillway-streams/spillway/internal/graph"
 	"github.com/spillway-streams/spillway/internal/observe/counters"
+	"github.com/spillway-streams/spillway/record"
 )
 
-// sampleEvery is how many attempts there are to one that is timed.
-const sampleEvery = 64
+const (
+	// sampleEvery is how many attempts there are to one that is timed.
+	sampleEvery = 64
+	// collectInterval is how long a result can wait behind a slow callback of the same job.
+	collectInterval = 10 * time.Millisecond
+)
 
-// attempts is the job that runs some entries of one task through the topology, in order.
-// It asks the handlers itself, so a record that is skipped or dead-lettered does not end it.
-type attempts struct {
-	cfg    *Config
-	judge  *judge
-	task   *task
-	nodes  int
+// attemptJob runs some records of one input through the topology, in order. It asks the handlers
+// itself, so a record that is skipped or dead-lettered does not end it.
+type attemptJob struct {
+	stream *stream
+	input  *input
 	ctx    context.Context
 	cancel context.CancelFunc
-	// outage and sampled are lent to the job for as long as it runs.
-	outage  *outage
-	sampled *uint
+	works  []*work
+	// done counts the records that the job has handed back.
+	done atomic.Int64
 	// yield ends the job after the current record, without cancelling that.
 	yield atomic.Bool
 
-	entries []*entry
-	// done counts the entries that the job has handed back, and taken those that the core has harvested.
-	done  atomic.Int64
-	taken int
+	// These belong to the engine. collected is how many results it has taken, and bytes is the size of the
+	// records that are not parked. reserved and queues are the parking room and key queues that it has lent.
+	collected, bytes, reserved int
+	lastSeq                    uint64
+	queues                     []*keyQueue
 
-	// budget is the bytes of outputs and letters, and room the bytes of parking, that the job may still use.
-	budget, room int
-	// slow is set while attempts take so long that node counts cannot wait for the job's end.
+	// The rest belongs to the job while it runs. outputRoom and parkingRoom are the bytes that it may still use.
+	outputRoom, parkingRoom int
+	outage                  policy.Outage
+	attempts                uint
+	// slow is set while attempts take so long that the counts of nodes cannot wait for the job's end.
 	slow bool
-	// blocked has the keys of records that are parked as of this job.
-	blocked map[string]bool
-
-	// These are the core's notes of what it lent.
-	lastArrival uint64
-	reserved    int
-	lines       []*line
+	// parkedKeys has the keys of the records that this job has parked for a retry.
+	parkedKeys map[string]bool
+	// current is the record in its attempt, which has emitted so many bytes. postponed is set if there was no room for more.
+	current   *work
+	emitted   int
+	postponed bool
 }
 
-func (j *attempts) run() {
-	a := &graph.Attempt{Context: j.ctx, Arrivals: make([]int64, j.nodes)}
-	defer j.cfg.Tally.Arrive(a.Arrivals)
-	warmKeys(j.entries)
-	for i, e := range j.entries {
-		if j.budget <= 0 || j.yield.Load() || j.ctx.Err() != nil {
+func newAttemptJob(in *input) *attemptJob {
+	return &attemptJob{stream: in.stream, input: in, outputRoom: in.stream.budget.outputRoom(in), outage: in.outage, attempts: in.attempts}
+}
+
+// hasRoom reports whether the job can take another record that is not parked.
+func (j *attemptJob) hasRoom(limit int) bool { return len(j.works) < limit && j.bytes < j.outputRoom }
+
+func (j *attemptJob) add(w *work) {
+	if j.works == nil && w.next != nil && j.input.next == w {
+		j.works = make([]*work, 0, min(maxJobRecords, j.input.pending))
+	}
+	j.works, j.lastSeq = append(j.works, w), max(j.lastSeq, w.seq)
+	if w.parked == nil {
+		j.bytes += w.size
+	}
+	j.stream.cfg.Decisions.recall(w)
+}
+
+func (j *attemptJob) reserveParkingRoom(bytes int) {
+	j.parkingRoom, j.reserved = bytes, bytes
+	j.stream.budget.addParked(bytes)
+}
+
+func (j *attemptJob) returnParkingRoom() {
+	j.stream.budget.addParked(-j.reserved)
+	j.reserved = 0
+}
+
+// start has the caller run the job, as itself or as a type that wraps it.
+func (j *attemptJob) start(as job) {
+	s, in := j.stream, j.input
+	j.ctx, j.cancel = context.WithCancel(s.root)
+	in.task.jobs, in.attempts = append(in.task.jobs, j), in.attempts+uint(len(j.works))
+	s.tasks.jobs++
+	s.probe.noteStarted(j.works[0])
+	if in.usage.large {
+		s.budget.overdraft.CompareAndSwap(nil, j.works[0])
+	}
+	if len(j.works) > 1 {
+		s.clock.WakeAt(s.clock.Now.Add(collectInterval))
+	}
+	s.startJob(as)
+}
+
+// collect applies the results that the job has so far.
+func (j *attemptJob) collect() {
+	for done := int(j.done.Load()); j.collected < done; j.collected++ {
+		j.works[j.collected].applyResult()
+	}
+	if len(j.works)-j.collected > 1 && j.ctx.Err() == nil {
+		j.stream.clock.WakeAt(j.stream.clock.Now.Add(collectInterval))
+	}
+}
+
+func (j *attemptJob) finish() {
+	in, t := j.input, j.input.task
+	j.cancel()
+	t.jobs = slices.DeleteFunc(t.jobs, func(other *attemptJob) bool { return other == j })
+	j.stream.tasks.jobs--
+	j.returnParkingRoom()
+	if in.closed() {
+		t.abandon()
+		return
+	}
+	j.collect()
+	if j.collected > 0 {
+		in.outage = j.outage
+	}
+	if j.collected < len(j.works) {
+		j.stream.budget.release(j.works[j.collected])
+	}
+	in.usage.large = in.usage.large || j.postponed
+	for _, q := range j.queues {
+		in.parked.keys.takeBack(q)
+	}
+}
+
+func (j *attemptJob) run() {
+	a := &graph.Attempt{Context: j.ctx, Arrivals: make([]int64, len(j.stream.nodes)), Emit: j.emit}
+	defer j.stream.cfg.Tally.Arrive(a.Arrivals)
+	for i, w := range j.works {
+		if j.outputRoom <= 0 || j.yield.Load() || j.ctx.Err() != nil {
 			return
 		}
-		done, goOn := j.runEntry(a, e)
+		done, goOn := j.runOne(a, w)
 		if done {
 			j.done.Store(int64(i + 1))
 		}
@@ -64,113 +148,132 @@ func (j *attempts) run() {
 	}
 }
 
-func (j *attempts) runEntry(a *graph.Attempt, e *entry) (done, goOn bool) {
-	if e.deferred || (j.blocked != nil && e.source.Key != nil && j.blocked[string(e.source.Key)]) {
-		e.deferred = j.makeRoom(e)
-		return e.deferred, e.deferred
+// runOne reports whether the record has a result, and whether the job can go on to the next.
+func (j *attemptJob) runOne(a *graph.Attempt, w *work) (done, goOn bool) {
+	if w.parks || (j.parkedKeys != nil && w.source.Key != nil && j.parkedKeys[string(w.source.Key)]) {
+		w.parks = j.takeParkingRoom(w)
+		return w.parks, w.parks
 	}
-	if j.cfg.Tracer != nil {
-		a.Context = e.enterSpan(j.ctx, j.cfg.Tracer)
+	tracer := j.stream.cfg.Tracer
+	if tracer != nil {
+		a.Context = w.enterSpan(j.ctx, tracer)
 	}
-	if e.skip != nil {
-		e.verdict = &verdict{failure: e.skip, decision: handlers.DeadLetter(), letter: newLetter(j.cfg, e, e.skip)}
-		return true, true
+	if w.remembered != nil {
+		return j.applyDecision(w, &w.remembered.Decision)
 	}
-	if err := j.attempt(a, e); err != nil {
-		return j.fail(a, e, err)
+	j.current, j.emitted = w, 0
+	if err := j.attempt(a, w); err != nil {
+		clear(w.outputs)
+		w.outputs = w.outputs[:0]
+		return j.fail(a, w, err)
 	}
-	if e.outcome = counters.Filtered; a.Reached {
-		e.outcome = counters.Processed
-		*j.outage = outage{}
+	w.outcome = counters.Filtered
+	if a.Reached {
+		w.outcome, j.outage = counters.Processed, policy.Outage{}
 	}
-	if count := len(a.Outputs); count <= cap(e.outputs) {
-		e.outputs = e.outputs[:count]
-	} else {
-		e.outputs = make([]output, count)
-	}
-	for i := range a.Outputs {
-		o := &e.outputs[i]
-		// Until it is encoded, all that is known of a sink's item is the size of its source.
-		o.Output, o.entry, o.bytes = a.Outputs[i], e, e.size-entryOverhead
-		if o.Node.Sink == nil {
-			if j.cfg.Tracer != nil {
-				o.span = j.cfg.Tracer.Send(e.openSpan(), &o.Record, o.Node.Name)
-			}
-			o.bytes, o.hash = footprint(&o.Record), j.cfg.Hash(o.Record.Key)
+	j.outputRoom -= j.emitted
+	for i := 0; tracer != nil && i < len(w.outputs); i++ {
+		if o := &w.outputs[i]; o.node.Sink == nil {
+			o.span = tracer.Send(w.openSpan(), &o.Record, o.node.Name)
+			o.Size = footprint(&o.Record)
 		}
-		j.budget -= o.bytes + outputOverhead
 	}
 	return true, true
 }
 
-func (j *attempts) attempt(a *graph.Attempt, e *entry) (err error) {
-	defer guard(&err)
-	a.Source, a.MessageType, a.Outputs, a.Reached = &e.source, e.messageType, a.Outputs[:0], false
-	if e.unreadable != nil {
-		a.Enter(j.cfg.Graph.Root, handlers.StageDeserialize, "", "")
-		return e.unreadable
+func (j *attemptJob) attempt(a *graph.Attempt, w *work) (err error) {
+	defer policy.Recover(&err)
+	cfg := &j.stream.cfg
+	a.Source, a.MessageType, a.Reached = &w.source, w.messageType, false
+	if w.unreadable != nil {
+		a.Enter(cfg.Graph.Root, handlers.StageDeserialize, "", "")
+		return w.unreadable
 	}
-	if *j.sampled++; *j.sampled%sampleEvery == 1 || j.slow {
-		defer j.timed(a, e, j.cfg.Now())
+	j.attempts++
+	if j.attempts%sampleEvery == 1 || j.slow {
+		defer j.timed(a, w, cfg.Now())
 	}
-	return j.cfg.Graph.Run(a)
+	return cfg.Graph.Run(a)
+}
+
+var errNoRoom = errors.New("the attempt is postponed until there is room for its outputs")
+
+// emit keeps an output of the current attempt with its record. Nothing is written unless the attempt succeeds.
+func (j *attemptJob) emit(node *graph.Node, r record.Record, item any) error {
+	w, b := j.current, &j.stream.budget
+	// Until it is encoded, all that is known of a sink's item is the size of its source.
+	size, hash := w.size-workOverhead, uint32(0)
+	if node.Sink == nil {
+		size, hash = footprint(&r), j.stream.cfg.Hash(r.Key)
+	}
+	j.emitted += outputCharge(size, len(w.outputs))
+	if over := j.emitted - b.allowance(w) - w.claim.bytes; over > 0 && !b.claim(w, max(over, b.limit/256)) {
+		j.postponed = true
+		return errNoRoom
+	}
+	w.outputs = append(w.outputs, output{})
+	o := &w.outputs[len(w.outputs)-1]
+	o.Record, o.Size, o.Hash, o.Spread, o.work, o.node, o.item = r, size, hash, r.Key == nil, w, node, item
+	return nil
 }
 
 // timed follows an attempt that was timed.
-func (j *attempts) timed(a *graph.Attempt, e *entry, start time.Time) {
-	took := j.cfg.Now().Sub(start)
-	if *j.sampled%sampleEvery == 1 && j.cfg.Sample != nil {
-		j.cfg.Sample(e.cell.Labels, took)
+func (j *attemptJob) timed(a *graph.Attempt, w *work, start time.Time) {
+	cfg := &j.stream.cfg
+	took := cfg.Now().Sub(start)
+	if j.attempts%sampleEvery == 1 && cfg.Sample != nil {
+		cfg.Sample(w.counts.Labels, took)
 	}
-	if j.slow = took > time.Millisecond; j.slow {
-		j.cfg.Tally.Arrive(a.Arrivals)
+	j.slow = took > time.Millisecond
+	if j.slow {
+		cfg.Tally.Arrive(a.Arrivals)
 	}
 }
 
-func (j *attempts) fail(a *graph.Attempt, e *entry, err error) (done, goOn bool) {
-	if j.judge.stopping(j.ctx) {
-		return false, false // Cancellation is never the record's failure.
+func (j *attemptJob) fail(a *graph.Attempt, w *work, err error) (done, goOn bool) {
+	s := j.stream
+	if cap(w.outputs) > 1 {
+		w.outputs = nil // Its room is about to be given back.
 	}
-	f := describe(j.cfg, e, a.Node, a.Stage, err)
+	// Cancellation is never the record's failure. A callback that watches the app's own context can see
+	// it end before the job's does.
+	if j.postponed || j.ctx.Err() != nil || s.root.Err() != nil {
+		return false, false
+	}
+	f := w.describe(a.Node, a.Stage, err)
 	f.Part, f.Destination = a.Part, a.Destination
-	e.trouble.stamp(f, j.cfg.Now())
-	j.judge.classify(f)
-
-	v := j.judge.presume(f, j.outage, e.trouble == nil)
-	if v == nil {
-		if v = j.judge.ask(a.Context, f); v == nil {
-			return false, false
-		}
+	w.retry.Stamp(f, s.cfg.Now())
+	d := s.policy.Decide(a.Context, f, &j.outage)
+	if d == nil {
+		return false, false
 	}
-	e.verdict = v
-	switch v.decision.Action() {
-	case handlers.ActionContinue:
-		return true, true
-	case handlers.ActionDeadLetter, handlers.ActionDeadLetterThenFail:
-		v.letter = newLetter(j.cfg, e, f)
-		j.budget -= letterSize(v.letter)
-		return true, v.decision == handlers.DeadLetter()
-	case handlers.ActionRetry:
-		v.parks = !v.waits && (f.Stage != handlers.StageProduce || e.parked != nil) && j.makeRoom(e)
-		if v.parks && e.source.Key != nil {
-			if j.blocked == nil {
-				j.blocked = map[string]bool{}
-			}
-			j.blocked[string(e.source.Key)] = true
-		}
-		return true, v.parks
-	}
-	return true, false
+	return j.applyDecision(w, d)
 }
 
-// makeRoom reports whether the entry is parked or can be.
-func (j *attempts) makeRoom(e *entry) bool {
-	if e.parked != nil {
+// applyDecision does the job's part of a decision. The engine does the rest, in applyResult.
+func (j *attemptJob) applyDecision(w *work, d *policy.Decision) (done, goOn bool) {
+	w.decision = d
+	switch {
+	case d.Action() == handlers.ActionDeadLetter:
+		w.newLetter = newLetter(&j.stream.cfg, w, d.Failure)
+		j.outputRoom -= letterSize(w.newLetter)
+	case d.Action() == handlers.ActionRetry && !d.Waits:
+		w.parks = (d.Failure.Stage != handlers.StageProduce || w.parked != nil) && j.takeParkingRoom(w)
+		if w.parks && w.source.Key != nil {
+			if j.parkedKeys == nil {
+				j.parkedKeys = map[string]bool{}
+			}
+			j.parkedKeys[string(w.source.Key)] = true
+		}
+	}
+	return true, d.GoesOn() || w.parks
+}
+
+// takeParkingRoom reports whether the record is parked, or can be.
+func (j *attemptJob) takeParkingRoom(w *work) bool {
+	if w.parked == nil && fitsParking(w, j.parkingRoom) {
+		j.parkingRoom -= parkedSize(w)
 		return true
 	}
-	if !fits(j.cfg, e, j.room) {
-		return false
-	}
-	j.room -= parkedSize(e)
-	return true
+	return w.parked != nil
 }

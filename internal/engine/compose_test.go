@@ -19,7 +19,7 @@ func TestALettersIDNeverChanges(t *testing.T) {
 		{"a \"b\"\n", 2, "f0f94f47a8023053d1768fe8bd471e79"},      // SHA-256 of: "a \"b\"\n" "" "orders" 3 1187 2
 	} {
 		cfg := &Config{Env: handlers.SinkEnv{Group: c.group}}
-		e := &entry{task: &task{topicID: "id-1"}, source: record.Record{Topic: "orders", Partition: 3, Offset: 1187}, redrives: c.redrives}
+		e := &work{from: &input{topicID: "id-1"}, source: record.Record{Topic: "orders", Partition: 3, Offset: 1187}, redrives: c.redrives}
 		if got := newLetter(cfg, e, &handlers.Failure{Err: errors.New("no")}).ID; got != c.want {
 			t.Errorf("the letter of group %q has the id %s, want %s", c.group, got, c.want)
 		}

@@ -1,236 +1,221 @@
 package engine
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"iter"
 	"slices"
 	"time"
 
 	"github.com/spillway-streams/spillway/handlers"
 	"github.com/spillway-streams/spillway/internal/base/batch"
-	"github.com/spillway-streams/spillway/internal/base/errinfo"
-	"github.com/spillway-streams/spillway/internal/observe/counters"
+	"github.com/spillway-streams/spillway/internal/engine/policy"
 )
 
-// postbox holds a stream's letters until its sink has stored them. It writes one batch at a time.
-type postbox struct {
-	writer outlet[handlers.SinkWriter]
-	// stager is nil but under ExactlyOnce.
-	stager *stager
+// letterQueue holds a stream's letters until its sink has accepted them. It writes one batch at a time.
+type letterQueue struct {
+	stream *stream
+	writer serialWriter[handlers.SinkWriter]
 	// The first busy of those waiting are being written, since sentAt.
-	waiting []*posted
+	waiting []*pendingLetter
 	busy    int
 	sentAt  time.Time
-	serial  uint64
-
+	lastSeq uint64
+	// cause is set from an outage until the next answer. Nothing is tried before due.
 	cause  *handlers.Failure
 	due    time.Time
-	outage outage
+	outage policy.Outage
 }
 
-type posted struct {
+// pendingLetter is a letter that is not durable yet.
+type pendingLetter struct {
 	letter *handlers.Letter
-	entry  *entry
-	serial uint64
-	charge int
-	// failure is what the letter is about. With thenFail, it stops the stream once the letter is stored.
+	about  *work
+	seq    uint64
+	// failure is what the letter reports. With thenFail, it stops the stream once the letter is stored.
 	failure  *handlers.Failure
 	thenFail bool
 
-	// writes are its staged records, and numbers says which of the sink's they were. See draft.
+	// These are for a letter that is written in a transaction. refusals has the broker's answers so far,
+	// by the number of the record that the sink produced.
+	draft    letterDraft
 	writes   []output
-	numbers  []int
 	refusals map[int]error
-	suspect  bool
 }
 
-func (b *postbox) open(ctx context.Context, cfg *Config) error {
-	if cfg.Policy.DeadLetters == nil {
-		return nil
+func newLetterQueue(s *stream) *letterQueue {
+	q := &letterQueue{stream: s}
+	q.writer.name = "the dead-letter sink"
+	q.writer.open = func(ctx context.Context) (handlers.SinkWriter, error) {
+		return s.cfg.Policy.DeadLetters.Open(ctx, s.cfg.Env)
 	}
-	b.writer.name = "the dead-letter sink"
-	b.writer.open = func(ctx context.Context) (handlers.SinkWriter, error) {
-		return cfg.Policy.DeadLetters.Open(ctx, cfg.Env)
+	return q
+}
+
+// post queues a letter about a failure of w. letter is made if it is nil.
+func (q *letterQueue) post(w *work, f *handlers.Failure, letter *handlers.Letter, thenFail bool) {
+	if letter == nil {
+		letter = newLetter(&q.stream.cfg, w, f)
 	}
-	return b.writer.use(ctx, nil)
+	q.lastSeq++
+	q.waiting = append(q.waiting, &pendingLetter{letter: letter, about: w, seq: q.lastSeq, failure: f, thenFail: thenFail})
+	w.letterBytes = letterSize(letter) + footprint(&f.Record)
+	q.stream.budget.update(w)
+}
+
+// stored is called once the letter is durable.
+func (p *pendingLetter) stored() {
+	if p.thenFail {
+		p.about.from.failAt(p.about, p.failure)
+	} else {
+		p.about.decPending()
+	}
 }
 
 // unstored yields the letters that wait for their sink, or for a stand-in's transaction.
-func (c *Core) unstored() iter.Seq[*posted] {
-	return func(yield func(*posted) bool) {
-		for _, p := range c.letters.waiting {
-			if !yield(p) {
-				return
-			}
+func (q *letterQueue) unstored(yield func(*pendingLetter) bool) {
+	for _, p := range q.waiting {
+		if !yield(p) {
+			return
 		}
-		for _, t := range c.tasks {
-			for _, e := range t.offside {
-				if e.standsIn() && e.wanted() && !yield(e.letter) {
-					return
-				}
+	}
+	for _, in := range q.stream.tasks.inputs {
+		for _, w := range in.awaitingTxn {
+			if w.isStandIn() && w.wanted() && !yield(w.letter) {
+				return
 			}
 		}
 	}
 }
 
-// storedThrough reports whether every letter up to serial is stored.
-func (c *Core) storedThrough(serial uint64) bool {
-	for p := range c.unstored() {
-		if p.serial <= serial {
+// storedThrough reports whether every letter up to seq is stored.
+func (q *letterQueue) storedThrough(seq uint64) bool {
+	for p := range q.unstored {
+		if p.seq <= seq {
 			return false
 		}
 	}
 	return true
 }
 
-// post makes the entry's outcome wait for a letter, unless it has one already.
-func (c *Core) post(e *entry, letter *handlers.Letter, f *handlers.Failure) {
-	if e.outcome != counters.DeadLettered {
-		e.outcome = counters.DeadLettered
-		e.open++
-		c.addLetter(&posted{letter: letter, entry: e, failure: f})
+// remove takes out the letters that are not being written, and for which unwanted returns true.
+func (q *letterQueue) remove(unwanted func(*pendingLetter) bool) {
+	q.waiting = q.waiting[:q.busy+len(slices.DeleteFunc(q.waiting[q.busy:], unwanted))]
+	if len(q.waiting) == 0 {
+		q.cause, q.due, q.outage = nil, time.Time{}, policy.Outage{}
 	}
 }
 
-func (c *Core) postThenFail(e *entry, v *verdict) {
-	c.addLetter(&posted{letter: v.letter, entry: e, failure: v.failure, thenFail: true})
+func (q *letterQueue) dropClosed() {
+	q.remove(func(p *pendingLetter) bool { return p.about.from.closed() })
 }
 
-func (c *Core) addLetter(p *posted) {
-	if p.serial == 0 {
-		c.letters.serial++
-		p.serial, p.charge = c.letters.serial, letterSize(p.letter)+footprint(&p.failure.Record)
-	}
-	p.entry.task.outBytes += p.charge
-	p.entry.task.working++
-	c.letters.waiting = append(c.letters.waiting, p)
-}
-
-// removeLetters removes the letters for which remove, given each with its place, returns true.
-func (c *Core) removeLetters(remove func(int, *posted) bool) {
-	b, place := &c.letters, -1
-	b.waiting = slices.DeleteFunc(b.waiting, func(p *posted) bool {
-		place++
-		t := p.entry.task // The entry may be used again once remove has settled it.
-		if !remove(place, p) {
-			return false
-		}
-		t.outBytes -= p.charge
-		t.working--
-		return true
-	})
-	if len(b.waiting) == 0 {
-		b.cause, b.due, b.outage = nil, time.Time{}, outage{}
-	}
-}
-
-func (c *Core) stepLetters() {
-	const maxLetters, maxBytes = 2000, 4 << 20
-	b := &c.letters
-	if b.busy > 0 && b.cause == nil && c.reached(b.sentAt.Add(stallAfter)) {
-		silent := fmt.Errorf("%w: the dead-letter sink has not answered since %s", handlers.ErrUnconfirmed, b.sentAt.UTC().Format(time.RFC3339))
-		b.cause = c.incident(handlers.StageDeadLetter, handlers.Outage(errinfo.Plain(silent)))
-		c.report(nil, &verdict{failure: b.cause, decision: handlers.Retry(0), waits: true})
-	}
-	if b.busy > 0 || len(b.waiting) == 0 || !c.reached(b.due) {
+// giveUpWaits stops each draining input at its first record whose letter would wait too long for the sink.
+func (q *letterQueue) giveUpWaits() {
+	if q.busy > 0 || q.cause == nil {
 		return
 	}
-	d := &delivery{ctx: c.life, writer: &b.writer, stager: b.stager, err: errExited}
-	d.letters = make([]handlers.Letter, 0, min(len(b.waiting), maxLetters))
-	for bytes := 0; b.busy < min(len(b.waiting), maxLetters) && bytes < maxBytes; b.busy++ {
-		d.letters = append(d.letters, *b.waiting[b.busy].letter)
-		if bytes += b.waiting[b.busy].charge; b.stager != nil {
-			d.drafts = append(d.drafts, draft{refusals: b.waiting[b.busy].refusals})
+	q.remove(func(p *pendingLetter) bool {
+		givesUp := p.about.from.task.givesUpBefore(q.due)
+		if givesUp {
+			p.about.from.stopAt(p.about)
+		}
+		return givesUp
+	})
+}
+
+func (q *letterQueue) countDraining() (count int) {
+	for _, p := range q.waiting {
+		if p.about.from.task.phase == draining {
+			count++
 		}
 	}
-	b.sentAt = c.now
-	c.wake(c.now.Add(stallAfter))
-	c.start(d)
+	return count
 }
 
-// delivery is the job that writes a batch of letters.
-type delivery struct {
-	ctx     context.Context
-	writer  *outlet[handlers.SinkWriter]
-	letters []handlers.Letter
-	err     error
-	// Under ExactlyOnce, each letter has a draft.
-	stager *stager
-	drafts []draft
+func (q *letterQueue) step() {
+	const maxLetters, maxBytes = 2000, 4 << 20
+	s := q.stream
+	if q.busy > 0 && q.cause == nil && s.clock.Await(q.sentAt.Add(stallAfter)) {
+		q.cause = incident(&s.cfg, handlers.StageDeadLetter, noAnswerSince("the dead-letter sink has not answered", q.sentAt))
+		s.report.event(policy.Waiting(q.cause))
+	}
+	if q.busy > 0 || len(q.waiting) == 0 || !s.clock.Await(q.due) {
+		return
+	}
+	for bytes := 0; q.busy < min(len(q.waiting), maxLetters) && bytes < maxBytes; q.busy++ {
+		bytes += q.waiting[q.busy].about.letterBytes
+	}
+	q.sentAt = s.clock.Now
+	s.clock.WakeAt(q.sentAt.Add(stallAfter))
+	s.startJob(&letterJob{queue: q, letters: slices.Clone(q.waiting[:q.busy])})
 }
 
-func (d *delivery) run() {
-	d.err = d.writer.use(d.ctx, func(w handlers.SinkWriter) error {
-		if d.stager == nil {
-			return w.Write(d.ctx, d.letters)
-		}
-		return d.stager.write(d.letters, d.drafts, func(some []handlers.Letter) error { return w.Write(d.ctx, some) })
-	})
+// letterJob writes a batch of letters.
+type letterJob struct {
+	queue   *letterQueue
+	letters []*pendingLetter
+	// failures has an element for each letter, which is nil if the sink accepted it.
+	failures []*handlers.Failure
 }
 
-func (d *delivery) finish(c *Core) {
-	b, each := &c.letters, batch.Split(d.err, len(d.letters))
-	var down *handlers.Failure
-	b.busy, b.cause = 0, nil
-	c.removeLetters(func(place int, p *posted) bool {
-		switch {
-		case place >= len(each):
-			return false
-		case p.entry.task.gone:
-		case each[place] == nil && d.stager != nil && len(d.drafts[place].records) > 0:
-			c.stage(p, &d.drafts[place])
-		case each[place] == nil:
-			c.letterStored(p)
-		default:
-			f := c.describeLetter(p, each[place])
-			if f.Class == handlers.ClassOutage {
-				if down == nil {
-					down = f
-				}
-				p.refusals = nil // The broker is to be asked again.
-				return false
+func (j *letterJob) run() {
+	s := j.queue.stream
+	err := j.queue.writer.use(s.life, func(w handlers.SinkWriter) error {
+		return s.delivery.writeLetters(j.letters, func(some []*pendingLetter) error {
+			letters := make([]handlers.Letter, len(some))
+			for i, p := range some {
+				letters[i] = *p.letter
 			}
-			c.report(nil, &verdict{failure: f, decision: handlers.Fail()})
-			c.stopAt(p.entry)
-			c.failStream(f)
-		}
-		return true
+			return w.Write(s.life, letters)
+		})
 	})
+	failures := make([]*handlers.Failure, len(j.letters))
+	for i, err := range batch.Split(err, len(j.letters)) {
+		if err != nil {
+			failures[i] = j.letters[i].describe(&s.cfg, err)
+			s.policy.ClassifySink(failures[i])
+		}
+	}
+	j.failures = failures
+}
+
+func (j *letterJob) finish() {
+	q, s := j.queue, j.queue.stream
+	var down *handlers.Failure
+	var again []*pendingLetter
+	for i, p := range j.letters {
+		switch {
+		case p.about.from.closed():
+		case j.failures == nil: // The sink ended its goroutine, which fails the stream.
+			p.about.from.stopAt(p.about)
+		case j.failures[i] == nil:
+			s.delivery.letterWritten(p)
+		case j.failures[i].Class == handlers.ClassOutage:
+			down, again = cmp.Or(down, j.failures[i]), append(again, p)
+			p.refusals = nil // The broker is to be asked again.
+		default:
+			f := j.failures[i]
+			f.Err = fmt.Errorf("%w; the record had failed: %w", f.Err, p.failure)
+			p.about.from.stopAt(p.about)
+			s.failWith(f)
+		}
+	}
+	q.waiting, q.busy, q.cause = slices.Replace(q.waiting, 0, q.busy, again...), 0, down
 	if down == nil {
-		b.outage = outage{}
+		q.outage = policy.Outage{}
 		return
 	}
 	// Policy.OutageLimit does not apply: there is no handler to ask, and nowhere else for the letter to go.
-	b.outage.note(c.now, false)
-	v := c.judge.wait(down, b.outage.delay())
-	b.cause, b.due = down, c.now.Add(v.decision.Delay())
-	c.report(nil, v)
+	wait := s.policy.Wait(down, &q.outage)
+	q.due = wait.RetryAt()
+	s.report.event(wait)
 }
 
-func (c *Core) letterStored(p *posted) {
-	if p.thenFail {
-		c.failAt(p.entry, p.failure)
-	} else {
-		c.settle(p.entry)
-	}
-}
-
-// describeLetter returns the failure to store a letter. Its class is outage unless it ends the stream.
-func (c *Core) describeLetter(p *posted, err error) *handlers.Failure {
-	l := p.letter
-	f := c.incident(handlers.StageDeadLetter, err)
-	f.Record, f.MessageType, f.TypeLabel = l.Record.Clone(), l.MessageType, p.failure.TypeLabel
+// describe returns a failure to store the letter.
+func (p *pendingLetter) describe(cfg *Config, err error) *handlers.Failure {
+	f := incident(cfg, handlers.StageDeadLetter, err)
+	f.Record, f.MessageType, f.TypeLabel = p.letter.Record.Clone(), p.letter.MessageType, p.failure.TypeLabel
 	f.TraceID, f.SpanID = p.failure.TraceID, p.failure.SpanID
-	if errors.Is(err, handlers.ErrPanic) {
-		setClass(f, handlers.ClassFatal)
-	}
-	c.judge.classify(f)
-	if f.Class == handlers.ClassUnknown || f.Class == handlers.ClassOutage {
-		setClass(f, handlers.ClassOutage)
-		return f
-	}
-	f.Err = fmt.Errorf("%w; the record had failed: %w", f.Err, p.failure)
 	return f
 }

@@ -72,8 +72,8 @@ func substituteID(first *record.Record, former []string) string {
 
 var errParkedLost = errinfo.Sentinel("parked_records_lost", "parked records are gone")
 
-// Check returns an error if the parking topic has fewer records for a partition than were committed with its offset.
-func (s ParkedSummary) Check(from kafka.Partition, committed int64, parking kafka.Topic, found int) error {
+// check returns an error if the parking topic has fewer records for a partition than were committed with its offset.
+func (s ParkedSummary) check(from kafka.Partition, committed int64, parking kafka.Topic, found int) error {
 	if found >= s.Count {
 		return nil
 	}

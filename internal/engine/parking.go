@@ -1,198 +1,173 @@
 package engine
 
 import (
-	"cmp"
-	"container/heap"
-	"slices"
+	"time"
 
 	"github.com/spillway-streams/spillway/internal/engine/envelope"
 	"github.com/spillway-streams/spillway/record"
 )
 
-// parkedOverhead is what a parked record takes in memory beyond an entry's size.
-const parkedOverhead = 250
-
-// lot holds the parked entries of a task.
-type lot struct {
-	lines map[*line]struct{}
-	byKey map[string]*line
-	// ready has the lines with an entry to attempt, the soonest first.
-	ready lineHeap
-	count int
-	// lastArrival is the newest entry that has ever been parked.
-	lastArrival uint64
-
-	// changed has the entries whose envelope or tombstone is not known to be committed.
-	changed []*entry
-	// obsolete has the keys of envelopes whose records will be read from the source again.
-	obsolete [][]byte
+// parkingScheduler is a serialScheduler whose jobs also take parked records that are due, and may
+// park more. A record that is retried then holds up only its key.
+type parkingScheduler struct {
+	serialScheduler
+	// maxBytes is the stream's limit on parked records, or zero if this task may park no more.
+	maxBytes int
 }
 
-// line is the parked entries of one key, in order. A null key has a line to itself.
-//
-// An entry leaves only when it and all before it have their outcome. Otherwise a crash could bring
-// back an older record of the key without the newer one, and the key would end on the older value.
-type line struct {
-	entries []*entry
-	// released is how many at the front need no further attempt.
-	// entered is how many of those are in the transaction.
-	released, entered int
-	inHeap, inJob     bool
-}
-
-// parked is what only a parked entry has.
-type parked struct {
-	line    *line
-	topicID string
-	// traceParent is a copy of the entry's, which a job may be writing.
-	traceParent string
-	// concluded is set once it has its outcome, and retired once it has left its line too.
-	concluded, retired bool
-	// stored is set once an envelope may be in the topic, and durable once one surely is.
-	stored, durable bool
-	listed          bool // in lot.changed
-	// version counts its changes.
-	version int32
-}
-
-func parkedSize(e *entry) int { return e.size + parkedOverhead }
-
-// fits reports whether the entry can be parked in so much memory, and in the parking topic.
-func fits(cfg *Config, e *entry, room int) bool {
-	return parkedSize(e) <= room && envelope.MaxSize(&e.source) <= cfg.ParkingLimit
-}
-
-// canPark is false for redriven records, whose retries hold up only the redrive topic.
-func (c *Core) canPark(t *task) bool {
-	return c.cfg.Policy.Parking != nil && !t.isRedrive && t.partition.Number < c.cfg.ParkingPartitions
-}
-
-// blocks reports whether an earlier record of the entry's key is parked.
-func (l *lot) blocks(e *entry) bool {
-	return len(l.byKey) > 0 && e.source.Key != nil && l.byKey[string(e.source.Key)] != nil
-}
-
-func (l *lot) schedule(line *line) {
-	if !line.inHeap && !line.inJob && line.released < len(line.entries) {
-		line.inHeap = true
-		heap.Push(&l.ready, line)
+func newParkingScheduler(t *task) *parkingScheduler {
+	p := &parkingScheduler{serialScheduler: serialScheduler{task: t}}
+	if cfg := &t.stream.cfg; cfg.Policy.Parking != nil && t.number < cfg.Parking.Partitions {
+		p.maxBytes = cfg.Policy.Parking.MaxBytes
 	}
+	return p
 }
 
-// touch notes that what is stored about the entry is out of date.
-func (l *lot) touch(e *entry) {
-	if e.parked.version++; !e.parked.listed {
-		e.parked.listed = true
-		l.changed = append(l.changed, e)
-	}
-}
+func (p *parkingScheduler) startJob() bool { return p.startFilled(p.fill) }
 
-// forgetUnstored drops from changed the entries that are gone, and need no tombstone.
-func (l *lot) forgetUnstored() {
-	l.changed = slices.DeleteFunc(l.changed, func(e *entry) bool { return e.parked.retired && !e.parked.stored })
-}
-
-// park takes an entry out of its partition's way. It returns a copy to use from now on, since the
-// entry would pin its slab.
-func (c *Core) park(old *entry) *entry {
-	t := old.task
-	t.unlink(old)
-	t.inBytes -= old.size
-	e := new(*old)
-	e.source, e.outputs, e.slab = e.source.Clone(), nil, nil
-	if c.arena.give(old); c.probe == old {
-		c.probe = e
+func (p *parkingScheduler) fill(j *attemptJob, limit int) {
+	in := j.input
+	// A record whose key is parked waits behind that one. If it cannot be parked, so does its partition.
+	for in.next != nil && in.parked.keys.holds(in.next) && fitsParking(in.next, p.room(in)) {
+		in.parked.park(in.next)
 	}
-	if e.trouble != nil {
-		e.trouble.last = nil
-	}
-	c.joinLine(e, t.topicID)
-	t.lot.touch(e)
-	return e
-}
-
-func (c *Core) joinLine(e *entry, topicID string) {
-	l, key := &e.task.lot, e.source.Key
-	if l.lines == nil {
-		l.lines, l.byKey = map[*line]struct{}{}, map[string]*line{}
-	}
-	own := l.byKey[string(key)]
-	if own == nil || key == nil {
-		own = &line{}
-		if l.lines[own] = struct{}{}; key != nil {
-			l.byKey[string(key)] = own
+	// Parked records go first, but not as the tolerance's probe: they have failed before, and may never succeed.
+	p.addParked(j, limit/2)
+	first := len(j.works)
+	for w := in.nextDue(); w != nil && j.hasRoom(limit); w = w.next {
+		w.parks = in.parked.keys.holds(w)
+		if w.parks && (w == in.next || !fitsParking(w, p.room(in))) {
+			break
 		}
+		j.add(w)
 	}
-	own.entries = append(own.entries, e)
-	e.parked = &parked{line: own, topicID: topicID, traceParent: e.traceParent()}
-	l.count, l.lastArrival = l.count+1, max(l.lastArrival, e.arrival)
-	c.parkedBytes += parkedSize(e)
-	l.schedule(own)
-}
-
-// takeParked adds to the job up to limit parked entries whose time has come.
-func (c *Core) takeParked(j *attempts, limit int) {
-	ready := &j.task.lot.ready
-	for len(*ready) > 0 && len(j.entries) < limit && c.reached((*ready)[0].due) {
-		l := heap.Pop(ready).(*line)
-		l.inHeap, l.inJob = false, true
-		j.lines = append(j.lines, l)
-		for _, e := range l.entries[l.released:] {
-			if len(j.entries) == limit || c.now.Before(e.trouble.dueAt()) {
-				break
-			}
-			j.entries = append(j.entries, e)
-		}
+	// The job parks records without asking, so their room is taken now, and the rest given back later.
+	j.reserveParkingRoom(min(j.bytes+parkedOverhead*(len(j.works)-first), p.room(in)))
+	if len(j.works) == 0 {
+		p.addParked(j, limit)
 	}
 }
 
-// retire notes the outcome of a parked entry, and lets go of all at the front of its line that have one.
-func (c *Core) retire(e *entry) {
-	e.parked.concluded = true
-	l, own, key := &e.task.lot, e.parked.line, e.source.Key
-	for len(own.entries) > 0 && own.entries[0].parked.concluded {
-		first := own.entries[0]
-		own.entries[0], own.entries = nil, own.entries[1:]
-		own.released--
-		l.count--
-		c.parkedBytes -= parkedSize(first)
-		first.parked.retired, first.source, first.outputs = true, record.Record{}, nil
-		l.touch(first)
-	}
-	if len(own.entries) == 0 {
-		if delete(l.lines, own); key != nil {
-			delete(l.byKey, string(key))
-		}
-	}
-}
-
-// restore parks again what the partition's last owner left, whatever the byte limit.
-func (c *Core) restore(t *task, envelopes []envelope.Envelope) {
-	// Records of a topic that has since been recreated are older than any of the present one.
-	era := func(e *envelope.Envelope) int {
-		if e.TopicID == t.topicID {
-			return 1
-		}
+// room returns how many more bytes of the input's records can be parked. A redriven record is never parked.
+func (p *parkingScheduler) room(in *input) int {
+	if !in.isSource() {
 		return 0
 	}
-	slices.SortFunc(envelopes, func(a, b envelope.Envelope) int {
-		return cmp.Or(cmp.Compare(era(&a), era(&b)), cmp.Compare(a.TopicID, b.TopicID), cmp.Compare(a.Record.Offset, b.Record.Offset))
-	})
-	for _, stored := range envelopes {
-		if stored.TopicID == t.topicID && stored.Record.Offset >= t.position {
-			// Someone has moved the group back. The record will come again in its turn.
-			t.lot.obsolete = append(t.lot.obsolete, envelope.Key(stored.TopicID, stored.Record.Offset))
-			continue
+	return max(p.maxBytes-in.stream.budget.parked, 0)
+}
+
+// fitsParking reports whether a record can be parked in so much memory, and in the parking topic.
+func fitsParking(w *work, room int) bool {
+	return parkedSize(w) <= room && envelope.MaxSize(&w.source) <= w.from.stream.cfg.ParkingLimit
+}
+
+// addParked adds parked records whose time has come, until the job has limit.
+func (p *parkingScheduler) addParked(j *attemptJob, limit int) {
+	keys, clock := &j.input.parked.keys, &j.input.stream.clock
+	for q := keys.awaitDue(clock); q != nil && len(j.works) < limit; q = keys.awaitDue(clock) {
+		keys.lend(q)
+		j.queues = append(j.queues, q)
+		for _, w := range q.works[q.processed:] {
+			if len(j.works) == limit || clock.Now.Before(w.retry.DueAt()) {
+				break
+			}
+			w.parks = false
+			j.add(w)
 		}
-		e := &entry{source: stored.Record, offset: stored.Record.Offset, trace: resuming(&c.cfg, stored.TraceParent)}
-		if !stored.FirstFailure.IsZero() {
-			e.trouble = &trouble{attempts: stored.Attempts, first: stored.FirstFailure, due: stored.Due}
+	}
+}
+
+// parkedSet is the parked records of one input, and what the parking topic is yet to be told about them.
+//
+// A record leaves its key's queue only when it and all before it have their outcome. Otherwise a crash
+// could bring back an older record of the key without the newer one, and the key would end on the older value.
+type parkedSet struct {
+	input *input
+	keys  keyQueues
+	count int
+	// lastSeq is the newest record that has ever been parked.
+	lastSeq uint64
+	// changed has the records whose envelope or tombstone is not known to be committed.
+	changed []*work
+	// obsolete has the keys of envelopes whose records will be read from the source again.
+	obsolete [][]byte
+	// offered is the latest offset that has been in a commit with envelopes.
+	offered int64
+}
+
+// parkedState is what only a parked record has.
+type parkedState struct {
+	queue   *keyQueue
+	topicID string
+	// traceParent is a copy of the record's, which a job may be writing.
+	traceParent string
+	// stored is set once an envelope may be in the topic, and durable once one surely is.
+	stored, durable bool
+	// removed is set once it has left its queue, and changed while it is in parkedSet.changed.
+	removed, changed bool
+	// version counts its changes. Its envelope is not written again before rewriteAt.
+	version   int32
+	rewriteAt time.Time
+}
+
+// works yields every record in the set.
+func (ps *parkedSet) works(yield func(*work) bool) {
+	for q := range ps.keys.all {
+		for _, w := range q.works {
+			if !yield(w) {
+				return
+			}
 		}
-		c.admit(t, e)
-		if _, skipped := c.cfg.Skips[e.source.Origin()]; skipped && e.trouble != nil {
-			e.trouble.due = c.now
-		}
-		c.joinLine(e, stored.TopicID)
-		e.parked.stored, e.parked.durable = true, true
+	}
+}
+
+// park takes a record out of its partition's way, unless it is parked already. The caller must not use
+// it afterwards: the set has a copy, since the record would pin its slab and its fetch buffer.
+func (ps *parkedSet) park(old *work) {
+	if old.parked != nil {
+		return
+	}
+	in := ps.input
+	in.unlink(old)
+	w := new(*old)
+	in.stream.arena.give(old)
+	w.source, w.outputs, w.slab, w.parked = w.source.Clone(), nil, nil, &parkedState{topicID: in.topicID}
+	ps.add(w)
+	ps.noteFailure(w)
+}
+
+func (ps *parkedSet) add(w *work) {
+	w.parked.queue, w.parked.traceParent = ps.keys.add(w), w.traceParent()
+	ps.count, ps.lastSeq = ps.count+1, max(ps.lastSeq, w.seq)
+	ps.input.stream.budget.addParked(parkedSize(w))
+	ps.input.stream.budget.update(w)
+}
+
+// noteFailure has the record's attempts and due time stored.
+func (ps *parkedSet) noteFailure(w *work) {
+	if w.retry != nil {
+		w.retry.Last = nil
+	}
+	w.parked.traceParent = w.traceParent()
+	ps.markChanged(w)
+}
+
+func (ps *parkedSet) markChanged(w *work) {
+	w.parked.version++
+	if !w.parked.changed {
+		w.parked.changed = true
+		ps.changed = append(ps.changed, w)
+	}
+}
+
+// removeFinished lets go of the records at the front of w's queue that have their outcome.
+func (ps *parkedSet) removeFinished(w *work) {
+	for q := w.parked.queue; len(q.works) > 0 && q.works[0].state == finished; {
+		first := q.works[0]
+		ps.keys.removeFirst(q)
+		ps.count--
+		ps.input.stream.budget.addParked(-parkedSize(first))
+		first.parked.removed, first.source, first.outputs = true, record.Record{}, nil
+		ps.markChanged(first)
 	}
 }

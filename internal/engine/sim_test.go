@@ -11,9 +11,10 @@ import (
 
 	"github.com/spillway-streams/spillway/handlers"
 	"github.com/spillway-streams/spillway/internal/engine"
+	"github.com/spillway-streams/spillway/internal/engine/enginetest"
+	"github.com/spillway-streams/spillway/internal/engine/policy"
 	"github.com/spillway-streams/spillway/internal/kafka"
 	"github.com/spillway-streams/spillway/internal/observe/counters"
-	"github.com/spillway-streams/spillway/record"
 )
 
 var (
@@ -21,14 +22,19 @@ var (
 	seeds     = flag.Uint64("seeds", 900, "how many seeds the simulation runs")
 )
 
-// TestSimulation drives the core through random failures, refusals, late answers, revokes and
-// crashes. One seed always gives the same run.
+// TestSimulation drives the engine through random failures, refusals, late answers, revokes, operators'
+// actions and crashes. One seed always gives the same run.
 func TestSimulation(t *testing.T) {
+	reached := map[string]int{}
 	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
-		newWorld(t, seed).run()
+		w := newWorld(t, seed)
+		w.reached = reached
+		w.run()
 	}
-	if *seeds >= 900 && min(rewinds, overtakes, aborts, rewritten) == 0 {
-		t.Errorf("a path was never reached: %d rewinds, %d overtakes, %d aborts, %d letters trimmed", rewinds, overtakes, aborts, rewritten)
+	for _, path := range []string{"seek", "overtake", "abort", "trimmed letter", "redrive", "skip", "skip after a failure", "postponed attempt", "rerun", "output may exist"} {
+		if *seeds >= 900 && reached[path] == 0 {
+			t.Errorf("no run had a %s; the others were reached so often: %v", path, reached)
+		}
 	}
 }
 
@@ -43,66 +49,52 @@ func TestSimulationRepeats(t *testing.T) {
 	}
 }
 
-// These show that the simulation reaches those paths.
-var rewinds, overtakes, aborts, rewritten int
-
 type world struct {
 	t    *testing.T
 	seed uint64
 	rand *rand.Rand
 	now  time.Time
-	// broken is the first fault found. User code finds some, and the core would recover its panic.
+	// broken is the first fault found. User code finds some, and the engine would recover its panic.
 	broken string
+	// reached counts how often the rarer paths are taken.
+	reached map[string]int
 
 	// A calm world has no crash, revoke or lost reply, so nothing may repeat. stormy and troubled
 	// allow those and outages, and are cleared so that the run can end.
 	calm, stormy, troubled bool
 	parking, fenced        bool
+	destinations           []string
 	maxBatch               int
 	outputPartitions       int32
 	createdB               time.Time
 
-	scripts   [][]*script
-	committed []int64
-	parked    []map[string][]byte
-	latest    map[string]int64
+	// logs has each partition of the source and of the redrive topic. partitions is the size of the source.
+	logs       map[kafka.Partition][]*script
+	partitions int32
+	parked     []map[string]bool
+	latest     map[string]int64
 
 	succeeded                   []bool // by attempt
 	blamed                      map[blame]bool
 	asked                       map[blame]int
 	delivered, callbackFailures int64
+	// happening is the operation that is being run, and attempting the one that last ran a callback of each task.
+	happening  *enginetest.Operation
+	attempting map[int32]*enginetest.Operation
 
-	cfg   engine.Config
-	tally *counters.Stream
-	*member
-}
-
-// member is what a crash takes away.
-type member struct {
-	core    *engine.Core
-	effects engine.Effects
-	// pending is what has been started and not answered. Any of it can be next.
-	pending     []*operation
-	positions   map[int32]int64
-	fetchPaused map[int32]bool
-	draining    []kafka.Partition
-	committing  bool
-	// uncommitted is what the open transaction holds, and begun is set while it can commit.
-	uncommitted []record.Record
-	begun       bool
-}
-
-// operation happens in two steps, so that its answer can be late, or lost in a crash.
-type operation struct {
-	happen, answer func()
-	// abort is set for a window.
-	abort func()
+	cfg    engine.Config
+	broker *enginetest.Broker
+	// The member and draining are what a crash takes away.
+	*enginetest.Member
+	draining []kafka.Partition
+	// mustRejoin is set by a commit whose result is unknown.
+	mustRejoin bool
 }
 
 func newWorld(t *testing.T, seed uint64) *world {
 	w := &world{
-		t: t, seed: seed, rand: rand.New(rand.NewPCG(seed, 7)), now: time.Unix(1_800_000_000, 0), troubled: true,
-		latest: map[string]int64{}, blamed: map[blame]bool{}, asked: map[blame]int{}, tally: counters.New(2, 2),
+		t: t, seed: seed, rand: rand.New(rand.NewPCG(seed, 7)), now: time.Unix(1_800_000_000, 0), troubled: true, reached: map[string]int{},
+		latest: map[string]int64{}, blamed: map[blame]bool{}, asked: map[blame]int{}, attempting: map[int32]*enginetest.Operation{},
 	}
 	w.calm, w.parking = w.chance(0.3), w.chance(0.5)
 	w.stormy, w.maxBatch, w.outputPartitions = !w.calm, 1+w.rand.IntN(40), 1+w.rand.Int32N(3)
@@ -112,23 +104,28 @@ func newWorld(t *testing.T, seed uint64) *world {
 		concurrency = 2 + w.rand.IntN(8)
 	}
 	w.fenced = !w.parking && concurrency == 0 && (!once || w.chance(0.5))
-	w.writeScripts(once)
-	w.cfg = engine.Config{
-		Graph: w.topology(), Env: handlers.SinkEnv{Group: "group"}, Policy: w.policy(), HaltPartition: w.chance(0.5),
-		TypeHeader: "message-type", BufferBytes: 4000 << w.rand.IntN(8), TopicIDs: map[string]string{source: "id"},
-		ParkingPartitions: 2, ParkingLimit: 1 << 20, Skips: map[record.Origin]*handlers.Failure{},
-		Tally: w.tally, Now: func() time.Time { return w.now }, Seed: seed, Concurrency: concurrency,
+	// A stream that reruns has no sink, which would keep results that are then undone.
+	reruns := once && !w.calm && w.chance(0.4)
+	w.destinations = []string{topicA, topicB}
+	if !reruns {
+		w.destinations = append(w.destinations, table)
 	}
+	w.broker = enginetest.NewBroker(func() time.Time { return w.now })
+	w.cfg = engine.Config{
+		Graph: w.topology(), Env: handlers.SinkEnv{Group: group}, Policy: w.policy(), HaltPartition: w.chance(0.5),
+		TypeHeader: "message-type", BufferBytes: 4000 << w.rand.IntN(8), Hash: kafka.Hash, CommitInterval: time.Duration(w.rand.IntN(3)) * 50 * time.Millisecond,
+		Parking: kafka.Topic{Name: parkingTopic, Partitions: 2}, ParkingLimit: 1 << 20, Decisions: &engine.Decisions{},
+		Tally: counters.New(2, 2), Now: w.broker.Now, Seed: seed, Concurrency: concurrency, CheckInvariants: true, RerunAfterRefusal: reruns,
+	}
+	w.writeScripts(once)
 	if once {
 		w.chooseTransactions()
 	}
-	w.cfg.Tolerance = engine.NewTolerance(w.cfg.Policy.Tolerance)
+	w.cfg.Tolerance, w.broker.OnAppend = policy.NewTolerance(w.cfg.Policy.Tolerance), w.appended
 	return w
 }
 
 func (w *world) chance(p float64) bool { return w.rand.Float64() < p }
-
-func (w *world) script(at record.Origin) *script { return w.scripts[at.Partition][at.Offset] }
 
 func (w *world) failf(format string, args ...any) {
 	if w.broken == "" {
@@ -139,7 +136,7 @@ func (w *world) failf(format string, args ...any) {
 func (w *world) run() {
 	defer func() {
 		if value := recover(); value != nil {
-			w.t.Errorf("seed %d panicked", w.seed)
+			w.t.Errorf("seed %d panicked: %s", w.seed, w.describe())
 			panic(value)
 		}
 	}()
@@ -150,7 +147,7 @@ func (w *world) run() {
 		case storm:
 			w.stormy, w.troubled = false, false
 		case storm + 200_000:
-			w.failf("the stream is stuck: %+v", w.tally.Progress())
+			w.failf("the stream is stuck: %+v", w.cfg.Tally.Progress())
 		}
 		w.act()
 		// Several results can arrive between two steps.
@@ -158,40 +155,43 @@ func (w *world) run() {
 			w.step()
 		}
 	}
-	if w.checkEnd(); w.broken != "" {
+	w.checkEnd()
+	if w.broken != "" {
 		w.t.Fatalf("%s\n%s\nrepeat with: go test ./internal/engine -run 'TestSimulation$' -seed %d -seeds 1", w.broken, w.describe(), w.seed)
 	}
 }
 
 func (w *world) done() bool {
-	for partition, scripts := range w.scripts {
-		if w.committed[partition] != int64(len(scripts)) || len(w.parked[partition]) > 0 {
+	for partition, scripts := range w.logs {
+		if w.broker.Committed(group, partition).At != int64(len(scripts)) || len(w.parked[partition.Number]) > 0 {
 			return false
 		}
 	}
-	// Under ExactlyOnce the last outcomes are counted only once the core has heard of the commit.
-	return !w.calm || !slices.ContainsFunc(w.tally.Progress(), func(p counters.Progress) bool { return p.Pending > 0 })
+	// Under ExactlyOnce the last outcomes are counted only once the engine has heard of the commit.
+	return !w.calm || !slices.ContainsFunc(w.cfg.Tally.Progress(), func(p counters.Progress) bool { return p.Pending > 0 })
 }
 
 func (w *world) start() {
-	w.member = &member{core: engine.New(context.Background(), w.cfg), positions: map[int32]int64{}, fetchPaused: map[int32]bool{}}
-	if err := w.core.Open(context.Background()); err != nil {
+	faults := enginetest.Faults{LookUp: w.lookUp, Produce: w.produce, Commit: w.commit, Rollback: w.rollBack}
+	w.Member, w.draining = enginetest.Start(w.broker, w.cfg, faults), nil
+	if err := w.Open(context.Background()); err != nil {
 		w.t.Fatal(err)
 	}
 }
 
 func (w *world) act() {
-	partition := kafka.Partition{Topic: source, Number: w.rand.Int32N(int32(len(w.scripts)))}
-	_, assigned := w.positions[partition.Number]
+	task := w.Task(w.rand.Int32N(w.partitions))
+	partition := task[w.rand.IntN(len(task))]
+	assigned := w.Owns(task[0])
 	switch roll := w.rand.IntN(1000); {
-	case roll < 600 && len(w.pending) > 0:
-		w.advance(w.rand.IntN(len(w.pending)))
-	case roll < 750 && !assigned && w.core.Failure() == nil:
-		w.assign(partition)
-	case roll < 750:
-		w.fetch(partition)
+	case roll < 650 && len(w.Pending) > 0:
+		index := w.rand.IntN(len(w.Pending))
+		w.happening = w.Pending[index]
+		w.Advance(index)
+	case roll < 830 && !w.Owns(partition) && w.Failure() == nil && !slices.Contains(w.draining, task[0]):
+		w.Assign(partition) // A task's inputs can come in any order.
 	case roll < 830:
-		w.checkpoint()
+		w.Fetch(partition, 1+w.rand.Int64N(15))
 	case roll < 900:
 		w.finishDrain()
 	case roll < 975:
@@ -200,10 +200,10 @@ func (w *world) act() {
 		w.operate(partition)
 	case !w.stormy:
 	case roll < 993 && assigned && w.draining == nil:
-		w.draining = []kafka.Partition{partition}
-		w.core.Drain(w.draining, time.Time{})
-	case roll < 996 && assigned && w.draining == nil && !w.committing:
-		w.drop([]kafka.Partition{partition}) // lost
+		w.draining = task
+		w.Drain(w.draining, time.Time{})
+	case roll < 996 && assigned && w.draining == nil:
+		w.drop(task) // It is lost.
 	case roll == 998:
 		w.outputPartitions = 1 + w.rand.Int32N(3)
 	case roll == 999:
@@ -211,163 +211,93 @@ func (w *world) act() {
 	}
 }
 
-func (w *world) advance(i int) {
-	op := w.pending[i]
-	if happen := op.happen; happen != nil {
-		op.happen = nil
-		happen()
-		return
-	}
-	w.pending = slices.Delete(w.pending, i, i+1)
-	op.answer()
-}
-
 func (w *world) tick() {
-	if len(w.pending) == 0 && w.effects.Wake.After(w.now) && w.chance(0.5) {
-		w.now = w.effects.Wake
+	if wait := w.Effects.Wake.Sub(w.now); len(w.Pending) == 0 && wait > 0 && w.chance(0.5) {
+		w.now = w.Effects.Wake
 	} else {
 		w.now = w.now.Add(time.Duration(w.rand.IntN(30)) * time.Millisecond)
 	}
 }
 
+// maySkip reports whether the right final state stays known if an operator skips the record.
+func (w *world) maySkip(f *handlers.Failure) bool {
+	if f == nil || f.Record.Topic == "" || w.calm {
+		return false
+	}
+	s := w.script(f.Record.Origin())
+	return (s.poison && !s.skips) || s.Key == nil
+}
+
 func (w *world) operate(partition kafka.Partition) {
-	for _, p := range w.tally.Progress() {
-		if p.Partition != partition || p.Cause == nil || w.calm {
-			continue
-		}
-		// Only a record that could never succeed is skipped, so that the final state stays known.
-		if s := w.script(p.Cause.Record.Origin()); s.poison && !s.skips {
-			_ = w.core.Skip(s.Partition, s.Offset) // It may have moved on since the last step.
+	for _, p := range w.cfg.Tally.Progress() {
+		// The record may have moved on since the last step.
+		if p.Partition == partition && w.maySkip(p.Cause) && w.Skip(p.Cause.Record.Partition, p.Cause.Record.Offset) == nil {
+			w.script(p.Cause.Record.Origin()).skippedByOperator = true
+			w.reached["skip"]++
 		}
 	}
 	if w.chance(0.7) {
-		w.core.Unhalt()
+		w.Unhalt()
 	}
 	if w.stormy && w.chance(0.2) {
-		w.core.Pause()
+		w.Pause()
 	} else {
-		w.core.Resume()
+		w.Resume()
 	}
-}
-
-func (w *world) assign(partition kafka.Partition) {
-	committed, parked := w.committed[partition.Number], w.envelopes(partition.Number)
-	w.positions[partition.Number] = max(committed, 0)
-	w.delivered += int64(len(parked))
-	w.core.Assign(engine.Assignment{Partition: partition, Position: max(committed, 0), Committed: committed, Parked: parked})
-}
-
-func (w *world) fetch(partition kafka.Partition) {
-	from, assigned := w.positions[partition.Number]
-	scripts := w.scripts[partition.Number]
-	if !assigned || !w.effects.Fetch || w.fetchPaused[partition.Number] || slices.Contains(w.draining, partition) || from == int64(len(scripts)) {
-		return
-	}
-	batch := kafka.Batch{Partition: partition, Next: min(from+1+w.rand.Int64N(15), int64(len(scripts))), End: int64(len(scripts))}
-	for _, s := range scripts[from:batch.Next] {
-		batch.Records = append(batch.Records, s.Clone())
-	}
-	w.positions[partition.Number] = batch.Next
-	if w.core.Receive(batch) {
-		w.delivered += int64(len(batch.Records))
-	}
-}
-
-func (w *world) checkpoint() {
-	if w.committing {
-		return
-	}
-	checkpoint := w.core.Checkpoint(false)
-	if checkpoint == nil {
-		return
-	}
-	// It may fail, or succeed and seem to fail.
-	fails := w.troubled && w.chance(0.2)
-	applies := !fails || w.chance(0.5)
-	w.committing = true
-	w.pending = append(w.pending, &operation{
-		happen: func() {
-			if applies {
-				w.commit(checkpoint.Commit)
-			}
-		},
-		answer: func() {
-			if w.committing = false; !fails {
-				w.core.Committed(checkpoint)
-			}
-		},
-	})
 }
 
 // finishDrain ends a revoke or a failed stream, when the drain is complete or its time is up.
 func (w *world) finishDrain() {
-	if w.core.Failure() != nil && !slices.Equal(w.draining, w.core.Partitions()) {
-		w.draining = w.core.Partitions()
-		w.core.Drain(w.draining, w.now.Add(300*time.Millisecond))
+	failure := w.Failure()
+	if failure != nil && !slices.Equal(w.draining, w.Partitions()) {
+		w.draining = w.Partitions()
+		w.Drain(w.draining, w.now.Add(300*time.Millisecond))
 		return
 	}
-	if (w.draining == nil && w.core.Failure() == nil) || w.committing || (w.core.Unconfirmed() > 0 && (!w.stormy || w.chance(0.9))) {
+	left := w.DrainStatus()
+	if (w.draining == nil && failure == nil) || ((left.InProgress > 0 || left.Committing) && (!w.stormy || w.chance(0.9))) {
 		return
 	}
-	if checkpoint := w.core.Checkpoint(false); checkpoint != nil {
-		w.commit(checkpoint.Commit)
-		w.core.Committed(checkpoint)
-	}
-	if w.core.Failure() != nil {
-		w.crash()
+	if failure == nil {
+		w.drop(w.draining)
+		w.draining = nil
 		return
 	}
-	w.drop(w.draining)
-	w.draining = nil
+	if failure.Class == handlers.ClassFatal && w.cfg.TransactionTimeout != shortTimeout {
+		w.failf("nothing here is fatal, and the stream failed with %v", failure)
+	}
+	if w.maySkip(failure) && w.chance(0.5) {
+		if err := w.cfg.Decisions.SkipFailed(failure, failure.Record.Partition, failure.Record.Offset); err != nil {
+			w.failf("%v", err)
+		}
+		w.script(failure.Record.Origin()).skippedByOperator = true
+		w.reached["skip after a failure"]++
+	}
+	w.crash()
 }
 
 func (w *world) drop(partitions []kafka.Partition) {
-	w.core.Drop(partitions)
-	for _, partition := range partitions {
-		delete(w.positions, partition.Number)
-	}
+	w.Drop(partitions)
 	w.step()
 }
 
 func (w *world) crash() {
-	w.core.Drop(w.core.Partitions()) // Only for the counts, which this world keeps across crashes.
+	w.Drop(w.Partitions()) // This is only for the counts, which the world keeps across crashes.
+	w.delivered += w.Delivered
 	w.start()
 }
 
 func (w *world) step() {
-	w.effects = w.core.Step()
-	for _, op := range w.pending {
-		if w.effects.Abort && op.abort != nil {
-			op.abort()
-			w.begun = false
-		}
+	if w.mustRejoin {
+		w.mustRejoin = false
+		w.crash()
 	}
-	for _, job := range w.effects.Jobs {
-		w.pending = append(w.pending, &operation{happen: job.Run, answer: func() { w.core.Finish(job) }})
+	w.Step()
+	if w.Effects.Seek {
+		w.reached["seek"]++
 	}
-	w.stepTransaction()
-	for _, window := range w.effects.Windows {
-		acknowledged, err := 0, errUnknown
-		op := &operation{happen: func() { acknowledged, err = w.produce(window) }, answer: func() { w.core.Sent(window, acknowledged, err) }}
-		op.abort = func() { op.happen, acknowledged, err = nil, 0, errUnknown }
-		w.pending = append(w.pending, op)
-	}
-	for _, topic := range w.effects.Lookups {
-		w.pending = append(w.pending, &operation{answer: func() { w.core.Resolved(w.lookUp(topic)) }})
-	}
-	if w.effects.Rewind {
-		w.pending = append(w.pending, &operation{answer: func() {
-			for partition, offset := range w.core.Rewinds() {
-				w.positions[partition.Number] = offset
-				rewinds++
-			}
-		}})
-	}
-	for _, partition := range w.effects.Resume {
-		delete(w.fetchPaused, partition.Number)
-	}
-	for _, partition := range w.effects.Pause {
-		w.fetchPaused[partition.Number] = true
+	if w.Misuse != "" {
+		w.failf("%s", w.Misuse)
 	}
 	w.checkCounts()
 }

@@ -12,233 +12,226 @@ import (
 	"github.com/spillway-streams/spillway/record"
 )
 
-// sinkLane is the queue for one ToSink node, and the batch that its writer is building.
-type sinkLane struct {
-	queue
+// sinkQueue is the queue for one ToSink node, and the batch that its writer is building.
+type sinkQueue struct {
+	outputQueue
+	stream *stream
 	node   *graph.Node
-	writer outlet[graph.SinkWriter]
-	// calling is set while a job has the writer, since startedAt.
-	calling   bool
+	writer serialWriter[graph.SinkWriter]
+	// startedAt is when the job that has the writer began, and zero if there is none.
 	startedAt time.Time
 
-	// batch has the outputs that the writer has accepted. Their charge is in resting, and not their tasks'.
-	batch          []*output
-	bytes, resting int
+	// batch has the outputs that the writer has accepted, and bytes is their size.
+	batch []*output
+	bytes int
 	// flushAt is when the batch is old enough. It outlasts a failed flush.
 	flushAt time.Time
 	// closing is set once the batch takes no more. It is flushed when the letters through lastLetter are stored.
 	closing    bool
 	lastLetter uint64
 
-	// spoiled is set if the writer holds outputs that are not in batch, and must be replaced.
-	spoiled bool
-	// recheck is set if a task has stopped or gone since the batch was last searched for its outputs.
+	// needsNewWriter is set if the writer holds outputs that are not in batch.
+	needsNewWriter bool
+	// recheck is set if an input has stopped or closed since the batch was last searched for its outputs.
 	recheck bool
 	// flushFailed makes an outage last until a flush succeeds, though adding may work all along.
 	flushFailed bool
 }
 
-func newSinkLane(node *graph.Node, env handlers.SinkEnv) *sinkLane {
-	s := &sinkLane{node: node}
-	s.writer.name = fmt.Sprintf("the sink of node %q", node.Name)
-	s.writer.open = func(ctx context.Context) (graph.SinkWriter, error) {
+func newSinkQueue(s *stream, node *graph.Node) *sinkQueue {
+	q, env := &sinkQueue{stream: s, node: node}, s.cfg.Env
+	q.writer.name = fmt.Sprintf("the sink of node %q", node.Name)
+	q.writer.open = func(ctx context.Context) (graph.SinkWriter, error) {
 		return node.Sink.Open(ctx, graph.SinkEnv{App: env.App, Stream: env.Stream, Group: env.Group, Logger: env.Logger})
 	}
-	return s
+	return q
 }
 
-func (s *sinkLane) full(records, bytes int) bool {
-	return records >= s.node.Sink.MaxRecords || bytes >= s.node.Sink.MaxBytes
+func (q *sinkQueue) full(records, bytes int) bool {
+	return records >= q.node.Sink.MaxRecords || bytes >= q.node.Sink.MaxBytes
 }
 
-func (c *Core) stepSink(s *sinkLane) {
-	if s.calling {
-		c.watch(&s.queue, s.startedAt, func(err error) *handlers.Failure { return c.describeSink(s, err) })
+func (q *sinkQueue) step() {
+	s := q.stream
+	if !q.startedAt.IsZero() {
+		s.outbox.watch(&q.outputQueue, q.startedAt, nil, q.describe)
 		return
 	}
-	if s.busy > 0 {
+	// If an input has stopped in this very step, its outputs must be swept out first.
+	if q.Busy > 0 || s.outbox.needsSweep {
 		return
 	}
-	if c.unswept {
-		return // A task has stopped in this very step. Its outputs must go first.
+	if q.recheck && slices.ContainsFunc(q.batch, func(o *output) bool { return !o.work.wanted() }) {
+		q.needsNewWriter = true
 	}
-	if s.unsound() {
-		c.abandonBatch(s)
+	q.recheck = false
+	if q.needsNewWriter && len(q.batch) > 0 {
+		q.abandonBatch()
 		return
 	}
 	// A batch never ends between two outputs of one record.
-	whole := len(s.batch) > 0 && (len(s.outputs) == 0 || s.outputs[0].entry != s.batch[len(s.batch)-1].entry)
-	if whole && !s.closing && c.batchIsDue(s) {
-		s.closing, s.lastLetter = true, c.letters.serial
+	whole := len(q.batch) > 0 && (len(q.Items) == 0 || q.Items[0].work != q.batch[len(q.batch)-1].work)
+	if whole && !q.closing && q.awaitFlush() {
+		q.closing, q.lastLetter = true, s.letters.lastSeq
 	}
-	call := &sinkCall{ctx: c.life, now: c.cfg.Now, lane: s, reset: s.spoiled, err: errExited}
+	j := &sinkJob{queue: q, reset: q.needsNewWriter, err: errExited}
 	switch {
-	case s.closing && c.storedThrough(s.lastLetter):
-		call.flush = true
-	case !s.closing && len(s.outputs) > 0 && c.reached(s.dueAt()):
-		call.outputs = c.nextAdds(s)
+	case q.closing && s.letters.storedThrough(q.lastLetter):
+		j.flush = true
+	case !q.closing && len(q.Items) > 0 && s.clock.Await(q.DueAt()):
+		j.outputs = q.nextAdds()
 	default:
 		return
 	}
-	s.busy, s.calling, s.startedAt, s.spoiled = len(call.outputs), true, c.now, false
-	c.wake(c.now.Add(stallAfter))
-	c.start(call)
+	q.Busy, q.startedAt, q.needsNewWriter = len(j.outputs), s.clock.Now, false
+	s.clock.WakeAt(q.startedAt.Add(stallAfter))
+	s.startJob(j)
 }
 
-func (c *Core) batchIsDue(s *sinkLane) bool {
-	if s.full(len(s.batch), s.bytes) || c.restingBytes() >= c.cfg.BufferBytes/2 || c.reached(s.flushAt) {
+// awaitFlush reports whether the batch is due.
+func (q *sinkQueue) awaitFlush() bool {
+	s := q.stream
+	if q.full(len(q.batch), q.bytes) || s.budget.total[forFlush] >= s.budget.limit/2 || s.clock.Await(q.flushAt) {
 		return true
 	}
-	nothingToAdd := len(s.outputs) == 0 || c.now.Before(s.dueAt())
-	if nothingToAdd && c.txn != nil && c.starved() {
-		return true
+	if len(q.Items) > 0 && !s.clock.Now.Before(q.DueAt()) {
+		return false // There is more to add first.
 	}
-	return nothingToAdd && slices.ContainsFunc(c.tasks, func(t *task) bool { return t.draining && t.working > 0 })
+	isAnyDraining := slices.ContainsFunc(s.tasks.all, func(t *task) bool { return t.phase == draining })
+	return s.budget.waitsForFlush(s.tasks.inputs) || (isAnyDraining && slices.ContainsFunc(q.batch, isDraining))
 }
 
-func (c *Core) nextAdds(s *sinkLane) []*output {
-	n, bytes := 1, s.bytes+s.outputs[0].bytes
-	for ; n < len(s.outputs) && !c.now.Before(s.outputs[n].trouble.dueAt()); n++ {
-		if s.full(len(s.batch)+n, bytes) && s.outputs[n].entry != s.outputs[n-1].entry {
+func (q *sinkQueue) nextAdds() []*output {
+	n, bytes := 1, q.bytes+q.Items[0].Size
+	for ; n < len(q.Items) && !q.stream.clock.Now.Before(q.Items[n].Retry.DueAt()); n++ {
+		if q.full(len(q.batch)+n, bytes) && q.Items[n].work != q.Items[n-1].work {
 			break
 		}
-		bytes += s.outputs[n].bytes
+		bytes += q.Items[n].Size
 	}
-	return slices.Clone(s.outputs[:n])
-}
-
-// unsound reports whether the batch must not be flushed: its writer is spoiled, or it holds outputs
-// of a task that has stopped or gone.
-func (s *sinkLane) unsound() bool {
-	if s.recheck {
-		s.recheck = false
-		s.spoiled = s.spoiled || slices.ContainsFunc(s.batch, func(o *output) bool { return !o.entry.wanted() })
-	}
-	return s.spoiled && len(s.batch) > 0
+	return slices.Clone(q.Items[:n])
 }
 
 // abandonBatch puts the batch back in the queue, to be added to a new writer.
-func (c *Core) abandonBatch(s *sinkLane) {
-	s.replace(append(s.takeBatch(), s.outputs...))
-	s.spoiled, c.unswept = true, true
+func (q *sinkQueue) abandonBatch() {
+	q.Items = append(q.takeBatch(), q.Items...)
+	q.needsNewWriter, q.stream.outbox.needsSweep = true, true
 }
 
-// takeBatch empties the batch, and charges its outputs to their tasks again.
-func (s *sinkLane) takeBatch() []*output {
-	batch := s.batch
+func (q *sinkQueue) takeBatch() []*output {
+	batch := q.batch
 	for _, o := range batch {
-		o.entry.task.outBytes += o.charge
+		o.work.batched--
+		q.stream.budget.update(o.work)
 	}
-	s.batch, s.bytes, s.resting, s.closing = nil, 0, 0, false
+	q.batch, q.bytes, q.closing = nil, 0, false
 	return batch
 }
 
-func (c *Core) describeSink(s *sinkLane, err error) *handlers.Failure {
-	f := c.incident(handlers.StageWrite, err)
-	f.Node, f.Destination = s.node.Name, s.node.Name
+// describe returns a failure of the sink that is no record's fault.
+func (q *sinkQueue) describe(err error) *handlers.Failure {
+	f := incident(&q.stream.cfg, handlers.StageWrite, err)
+	f.Node, f.Destination = q.node.Name, q.node.Name
 	return f
 }
 
-// sinkCall is the job that adds outputs to a writer, or flushes it.
-type sinkCall struct {
-	ctx          context.Context
-	now          func() time.Time
-	lane         *sinkLane
+// sinkJob adds outputs to a writer, or flushes it.
+type sinkJob struct {
+	queue        *sinkQueue
 	reset, flush bool
 	outputs      []*output
 
-	opened bool
-	added  int
-	err    error
+	// err is why the next output was not added. failure is set instead if opening or flushing failed.
+	added   int
+	err     error
+	failure *handlers.Failure
 }
 
-func (j *sinkCall) run() {
+func (j *sinkJob) run() {
+	q, s, opened := j.queue, j.queue.stream, false
 	if j.reset {
-		_ = j.lane.writer.reset() // The writer is being dropped with its batch, however that goes.
+		_ = q.writer.reset() // The writer is being dropped with its batch, however that goes.
 	}
-	j.err = j.lane.writer.use(j.ctx, func(w graph.SinkWriter) error {
-		if j.opened = true; j.flush {
-			return w.Flush(j.ctx)
+	j.err = q.writer.use(s.life, func(w graph.SinkWriter) error {
+		opened = true
+		if j.flush {
+			return w.Flush(s.life)
 		}
 		// A job is watched as one call, so a long run of slow but healthy calls is cut short.
-		for deadline := j.now().Add(stallAfter / 10); j.added == 0 || (j.added < len(j.outputs) && j.now().Before(deadline)); {
-			o := j.outputs[j.added]
-			e := o.entry
-			at := record.Origin{Topic: e.task.partition.Topic, Partition: e.task.partition.Number, Offset: e.offset}
-			if err := w.Add(j.ctx, o.Item, graph.Position{Origin: at, TopicID: e.topicID()}); err != nil {
+		for deadline := s.cfg.Now().Add(stallAfter / 10); j.added == 0 || (j.added < len(j.outputs) && s.cfg.Now().Before(deadline)); j.added++ {
+			o, from := j.outputs[j.added], j.outputs[j.added].work.from.partition
+			at := graph.Position{Origin: record.Origin{Topic: from.Topic, Partition: from.Number, Offset: o.work.offset}, TopicID: o.work.topicID()}
+			if err := w.Add(s.life, o.item, at); err != nil {
 				return err
 			}
-			j.added++
 		}
 		return nil
 	})
+	if j.err != nil && (j.flush || !opened) {
+		j.failure = q.describe(j.err)
+		s.policy.ClassifySink(j.failure)
+	}
 }
 
-func (j *sinkCall) finish(c *Core) {
-	s := j.lane
-	s.busy, s.calling = 0, false
+func (j *sinkJob) finish() {
+	q := j.queue
+	q.Busy, q.startedAt = 0, time.Time{}
 	switch {
-	case j.err != nil && (j.flush || !j.opened):
-		c.sinkFailed(s, j.err)
+	case j.failure != nil:
+		q.failed(j.failure)
+	case j.flush && j.err != nil: // The sink ended its goroutine.
+		q.failed(q.describe(j.err))
 	case j.flush:
-		for _, o := range s.takeBatch() {
-			c.confirm(o)
+		for _, o := range q.takeBatch() {
+			o.ack()
 		}
-		s.recovered()
-		s.flushAt, s.flushFailed = time.Time{}, false
+		q.EndOutage()
+		q.flushAt, q.flushFailed = time.Time{}, false
 	default:
-		c.added(s, j.added, j.err)
+		q.added(j.added, j.err)
 	}
 }
 
-func (c *Core) added(s *sinkLane, count int, err error) {
-	for _, o := range s.outputs[:count] {
-		s.batch = append(s.batch, o)
-		s.bytes, s.resting = s.bytes+o.bytes, s.resting+o.charge
-		o.entry.task.outBytes -= o.charge
+func (q *sinkQueue) added(count int, err error) {
+	s := q.stream
+	for _, o := range q.Items[:count] {
+		q.batch, q.bytes = append(q.batch, o), q.bytes+o.Size
+		o.work.batched++
+		s.budget.update(o.work)
 	}
-	s.shift(count)
-	if count > 0 && s.flushAt.IsZero() {
-		s.flushAt = c.now.Add(s.node.Sink.MaxAge)
+	q.Shift(count)
+	if count > 0 && q.flushAt.IsZero() {
+		q.flushAt = s.clock.Now.Add(q.node.Sink.MaxAge)
 	}
-	if count > 0 && !s.flushFailed {
-		s.recovered()
+	if count > 0 && !q.flushFailed {
+		q.EndOutage()
 	}
 	if err == nil {
 		return
 	}
 	// A writer that panicked may have half of the record in its batch.
-	s.spoiled = s.spoiled || errors.Is(err, handlers.ErrPanic)
-	first := s.outputs[0]
-	if c.sweep(&s.queue); len(s.outputs) > 0 && s.outputs[0] == first {
-		if f := c.refused(&s.queue, err); f != nil {
-			c.blame(&s.queue, 1, f)
-		}
+	q.needsNewWriter = q.needsNewWriter || errors.Is(err, handlers.ErrPanic)
+	if s.outbox.sweepKeepsFirst(&q.outputQueue) {
+		s.outbox.askAboutFirst(&q.outputQueue, 1, true, err)
 	}
 }
 
-// sinkFailed deals with an error in opening or flushing, for which no record can be blamed.
-func (c *Core) sinkFailed(s *sinkLane, err error) {
-	c.abandonBatch(s)
-	f := c.describeSink(s, err)
-	if errors.Is(err, handlers.ErrPanic) {
-		setClass(f, handlers.ClassFatal)
-	}
-	if c.judge.classify(f); f.Class == handlers.ClassUnknown {
-		setClass(f, handlers.ClassOutage)
-	}
-	v := c.judge.presume(f, &s.outage, !s.flushFailed)
-	if v == nil && f.Class == handlers.ClassOutage {
-		v = c.overdue(f)
-	}
-	if s.flushFailed = true; v != nil && v.waits {
-		s.cause, s.due = f, c.now.Add(v.decision.Delay())
-		c.report(nil, v)
+// failed deals with an error in opening or flushing, for which no record can be blamed.
+func (q *sinkQueue) failed(f *handlers.Failure) {
+	s := q.stream
+	q.abandonBatch()
+	q.flushFailed = true
+	d := s.policy.DecideByClass(f, &q.Outage)
+	if d != nil && d.Waits {
+		q.Hold(d)
+		s.report.event(d)
 		return
 	}
-	c.report(nil, &verdict{failure: f, decision: handlers.Fail()})
-	for _, o := range s.outputs {
-		c.stopAt(o.entry)
+	if f.Class == handlers.ClassOutage {
+		s.policy.Overdue(f)
 	}
-	c.failStream(f)
+	for _, o := range q.Items {
+		o.work.from.stopAt(o.work)
+	}
+	s.failWith(f)
 }

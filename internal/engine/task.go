@@ -1,263 +1,205 @@
 package engine
 
 import (
-	"cmp"
-	"errors"
-	"iter"
-	"math"
+	"fmt"
+	"slices"
 	"time"
 
-	"github.com/spillway-streams/spillway/handlers"
-	"github.com/spillway-streams/spillway/handlers/deadletter"
-	"github.com/spillway-streams/spillway/internal/base/zerocopy"
-	"github.com/spillway-streams/spillway/internal/engine/envelope"
 	"github.com/spillway-streams/spillway/internal/kafka"
-	"github.com/spillway-streams/spillway/record"
 )
 
-const noBarrier = math.MaxUint64
-
-// task is one assignment of one partition. A partition that is revoked and assigned again gets a
-// new task, so results that come late find only the old one, and move nothing.
+// task is one assignment of partition n of every input. A partition that is revoked and assigned again
+// gets a new task, so results that come late find only the old one, and move nothing.
 type task struct {
-	partition kafka.Partition
-	topicID   string
-	isRedrive bool
-	types     map[string]messageType
-	cells     map[string]*cell
-
-	// head to tail are the entries without an outcome that are not parked, in order of offset.
-	// next is the first of them that is not released; none after it is. With a pool, next is the first that has not joined it.
-	head, next, tail *entry
-	lot              lot
-	// entered counts its entries in the transaction. Those in the list go from head to lastEntered.
-	// offside has the others that are to enter one: parked entries that are released, and stand-ins.
-	entered     int
-	lastEntered *entry
-	offside     []*entry
-	// position is the offset after all that was received, and -1 until that is known.
-	position, committed, end int64
-	// offered is the highest offset that has been in a checkpoint with envelopes.
-	offered int64
-
-	// inBytes is charged for entries from next on, and outBytes for outputs and letters.
-	inBytes, outBytes int
-	// pending counts entries without an outcome. working counts outputs and letters in queues.
-	pending, working int
-
-	// A task has either a pool, or one job at a time.
-	pool *pool
-	job  *attempts
-	// outage and sampled are the job's while there is one.
-	outage  outage
-	sampled uint
-	// resumeAt and cause are set while callbacks wait out an outage.
-	resumeAt time.Time
-	cause    *handlers.Failure
-	// heldBy is why an output of the task cannot be written, if that is so.
-	heldBy *handlers.Failure
-
-	// barrier is the arrival of the entry that the task has stopped at. It starts no more attempts,
-	// and outputs from there on are set aside. halt is why, if an operator can lift it.
-	barrier uint64
-	halt    *handlers.Failure
-
-	fetchPaused bool
-	// rewinding is set while the client is ahead of position. What it delivers is ignored.
-	rewinding bool
-	// draining is set once the task is to be given up. It sits out no wait that ends after patience.
-	draining bool
-	patience time.Time
-	gone     bool
+	stream *stream
+	number int32
+	phase  taskPhase
+	inputs []*input
+	// scheduler is chosen when restoring ends. jobs are the ones that it has started, and that have not finished.
+	scheduler scheduler
+	jobs      []*attemptJob
+	// A draining task sits out no wait that ends after drainDeadline.
+	drainDeadline time.Time
+	// mustRewind is set when the task is to run again from its last commit.
+	mustRewind bool
 }
 
-type messageType struct {
-	name string
-	cell *cell
+type taskPhase uint8
+
+// A task's phases come in this order, and it may skip some.
+const (
+	// restoring waits for what the last owner left. It takes records, but attempts and commits nothing.
+	restoring taskPhase = iota
+	running
+	// draining finishes what it has begun, and commits.
+	draining
+	closed
+)
+
+// moveTo makes every change of the task's phase.
+func (t *task) moveTo(phase taskPhase) {
+	if phase < t.phase || (t.phase == restoring && phase == draining) {
+		panic(fmt.Sprintf("task %d cannot go from phase %d to %d", t.number, t.phase, phase))
+	}
+	t.phase = phase
 }
 
-// Assignment is where a partition starts.
-type Assignment struct {
-	Partition kafka.Partition
-	// Position is the offset that reading starts at, and Committed the group's. Each is -1 if unknown.
-	Position, Committed int64
-	// End is the partition's last stable offset, if known.
-	End int64
-	// TopicID is OffsetMetadata.TopicID of the committed offset.
-	TopicID string
-	// Parked holds the committed envelopes of the partition.
-	Parked []envelope.Envelope
+// run ends the restoring.
+func (t *task) run() {
+	t.scheduler = newScheduler(t)
+	t.moveTo(running)
+	for _, in := range t.inputs {
+		in.ensureTopicID()
+	}
 }
 
-// Assign starts a task, unless the partition has one.
-func (c *Core) Assign(a Assignment) {
-	if c.byName[a.Partition] != nil {
+func (t *task) drain(deadline time.Time) {
+	if t.phase == restoring {
+		t.stream.tasks.close(t) // It has nothing to finish, and a commit would erase what its offset's metadata says.
 		return
 	}
-	c.now = c.cfg.Now()
-	t := &task{
-		partition: a.Partition, topicID: cmp.Or(c.cfg.TopicIDs[a.Partition.Topic], a.TopicID), isRedrive: a.Partition.Topic != c.cfg.Graph.Topic(),
-		types: map[string]messageType{}, position: a.Position, committed: a.Committed, end: a.End, barrier: noBarrier,
-		cells: map[string]*cell{},
-	}
-	// Records that were parked before Concurrency was turned on keep the partition in order.
-	if c.cfg.Concurrency > 1 && len(a.Parked) == 0 {
-		t.pool = &pool{byKey: map[string]*chain{}}
-	}
-	c.tasks = append(c.tasks, t)
-	c.byName[a.Partition] = t
-	c.restore(t, a.Parked)
+	t.moveTo(draining)
+	t.drainDeadline = deadline
+	t.interrupt()
 }
 
-// Receive takes fetched records. It keeps their bytes, but not the slice. It ignores those of a
-// partition that it is giving up or rewinding, and reports whether it took them.
-func (c *Core) Receive(b kafka.Batch) bool {
-	t := c.byName[b.Partition]
-	if t == nil || t.draining || t.rewinding {
-		return false
-	}
-	c.now = c.cfg.Now()
-	if t.topicID == "" && len(b.Records) > 0 {
-		var former []string
-		for e := range t.entries() {
-			former = append(former, e.topicID())
+// givesUpBefore reports whether the task is draining, and will not wait until then.
+func (t *task) givesUpBefore(due time.Time) bool {
+	return t.phase == draining && due.After(t.drainDeadline)
+}
+
+// interrupt cancels the callbacks of a task that is stopping.
+func (t *task) interrupt() {
+	for _, j := range t.jobs {
+		if !t.scheduler.outlastsStop(j.input, j.lastSeq) {
+			j.cancel()
 		}
-		t.topicID = substituteID(&b.Records[0], former)
 	}
-	for i := range b.Records {
-		if i%warmRun == 0 {
-			warmHeaders(b.Records[i:min(i+warmRun, len(b.Records))])
+}
+
+// abandon lets go of what a closed task's records hold, once no job has them.
+func (t *task) abandon() {
+	for i := 0; t.phase == closed && len(t.jobs) == 0 && i < len(t.inputs); i++ {
+		for w := range t.inputs[i].works {
+			t.stream.budget.release(w)
+			w.endSpans("returned")
 		}
-		e := c.arena.take()
-		e.source, e.offset = b.Records[i], b.Records[i].Offset
-		if t.isRedrive {
-			c.unwrap(e)
-		}
-		c.admit(t, e)
-		t.inBytes += e.size
-		t.link(e)
-	}
-	t.position, t.end = b.Next, b.End
-	return true
-}
-
-// Positions returns how far each partition has been read.
-func (c *Core) Positions() map[kafka.Partition]kafka.Offset {
-	positions := map[kafka.Partition]kafka.Offset{}
-	for _, t := range c.tasks {
-		positions[t.partition] = kafka.Offset{At: t.position, Replaces: t.committed >= 0}
-	}
-	return positions
-}
-
-// Ends tells the core where a partition ends, which no fetch does while it is paused.
-func (c *Core) Ends(partition kafka.Partition, end int64) {
-	if t := c.byName[partition]; t != nil {
-		t.end = end
 	}
 }
 
-// unwrap turns a letter on the redrive topic back into its record. Anything else there stays as it is.
-func (c *Core) unwrap(e *entry) {
-	if _, isLetter := zerocopy.Headers(e.source.Headers).Last("spillway.version"); !isLetter {
-		return
-	}
-	letter, err := deadletter.FromRecord(e.source)
-	if e.unreadable = err; err == nil {
-		e.source, e.redrives, e.trace = letter.Record, letter.Redrives+1, resuming(&c.cfg, letter.TraceParent)
-	}
+// taskSet is a stream's tasks.
+type taskSet struct {
+	stream   *stream
+	byNumber map[int32]*task
+	// all is in the order of assignment, and so is inputs, which has those of every task.
+	all    []*task
+	inputs []*input
+	// jobs counts the running jobs of all tasks, closed ones included. turn is the task that is asked for one first.
+	jobs, turn int
+	asking     []*task
 }
 
-// admit counts an entry as consumed.
-func (c *Core) admit(t *task, e *entry) {
-	kind := c.typeOf(t, &e.source)
-	e.task, e.messageType, e.cell = t, kind.name, kind.cell
-	e.size, e.fetched = footprint(&e.source)+entryOverhead, c.now.UnixNano()
-	c.arrivals++
-	e.arrival = c.arrivals
-	c.count(e.cell).Consumed++
-	t.pending++
-}
-
-func (c *Core) typeOf(t *task, r *record.Record) messageType {
-	const maxCached, maxCachedLength = 256, 255
-	var raw []byte
-	if c.cfg.TypeOf == nil {
-		raw, _ = zerocopy.Headers(r.Headers).Last(c.cfg.TypeHeader)
-	} else if err := guarded(func() error { raw = []byte(c.cfg.TypeOf(r.Clone())); return nil }); err != nil {
-		f := c.incident(handlers.StageRuntime, errors.Join(errTypeOf, err))
-		c.effects.Events = append(c.effects.Events, Event{Failure: f, Decision: handlers.Continue()})
-	}
-	kind, cached := t.types[string(raw)]
-	if cached {
-		return kind
-	}
-	key := string(raw)
-	if kind.name = key; key == "" {
-		kind.name = record.NoType
-	}
-	labels := c.cfg.Tally.Labels(t.partition, kind.name)
-	if t.cells[labels.Type] == nil {
-		t.cells[labels.Type] = &cell{Labels: labels}
-	}
-	kind.cell = t.cells[labels.Type]
-	if len(t.types) < maxCached && len(key) <= maxCachedLength {
-		t.types[key] = kind
-	}
-	return kind
-}
-
-func (t *task) link(e *entry) {
-	if e.prev = t.tail; t.tail == nil {
-		t.head = e
-	} else {
-		t.tail.next = e
-	}
-	t.tail = e
-	if t.next == nil {
-		t.next = e
-	}
-}
-
-func (t *task) unlink(e *entry) {
-	if t.next == e {
-		t.next = e.next
-	}
-	if e.prev == nil {
-		t.head = e.next
-	} else {
-		e.prev.next = e.next
-	}
-	if e.next == nil {
-		t.tail = e.prev
-	} else {
-		e.next.prev = e.prev
-	}
-	e.prev, e.next = nil, nil
-}
-
-// entries yields every entry without an outcome, in no particular order.
-func (t *task) entries() iter.Seq[*entry] {
-	return func(yield func(*entry) bool) {
-		for e := t.head; e != nil; e = e.next {
-			if !yield(e) {
-				return
-			}
-		}
-		for line := range t.lot.lines {
-			for _, e := range line.entries {
-				if !e.parked.concluded && !yield(e) {
-					return
-				}
+func (ts *taskSet) find(partition kafka.Partition) *input {
+	if t := ts.byNumber[partition.Number]; t != nil {
+		for _, in := range t.inputs {
+			if in.partition == partition {
+				return in
 			}
 		}
 	}
+	return nil
 }
 
-// safe returns the offset below which every record has its outcome, is parked, or is in the transaction.
-func (t *task) safe() int64 {
-	if e := t.frontier(); e != nil {
-		return e.offset
+// owning returns the tasks that read any of the partitions.
+func (ts *taskSet) owning(partitions []kafka.Partition) []*task {
+	numbers := map[int32]bool{}
+	for _, partition := range partitions {
+		numbers[partition.Number] = true
 	}
-	return t.position
+	return slices.DeleteFunc(slices.Clone(ts.all), func(t *task) bool { return !numbers[t.number] })
+}
+
+// assign adds an input to its task. The task runs once its source is assigned and restored.
+func (ts *taskSet) assign(a Assignment) *input {
+	if ts.find(a.Partition) != nil {
+		return nil
+	}
+	t := ts.byNumber[a.Partition.Number]
+	if t == nil {
+		t = &task{stream: ts.stream, number: a.Partition.Number}
+		ts.byNumber[t.number], ts.all = t, append(ts.all, t)
+	}
+	in := newInput(t, a)
+	t.inputs, ts.inputs = append(t.inputs, in), append(ts.inputs, in)
+	beginRestore(in)
+	return in
+}
+
+func (ts *taskSet) close(tasks ...*task) {
+	s := ts.stream
+	for _, t := range tasks {
+		t.moveTo(closed)
+		delete(ts.byNumber, t.number)
+		for _, in := range t.inputs {
+			in.close()
+		}
+		for _, j := range t.jobs {
+			j.cancel()
+			j.returnParkingRoom()
+		}
+		t.abandon()
+	}
+	ts.all = slices.DeleteFunc(ts.all, func(t *task) bool { return t.phase == closed })
+	ts.inputs = slices.DeleteFunc(ts.inputs, (*input).closed)
+	s.arena.abandon()
+	s.letters.dropClosed()
+	s.outbox.dropClosed()
+}
+
+// collect takes the results that running jobs have so far, and rewinds the tasks that are to be.
+func (ts *taskSet) collect() {
+	var rewinding []*task
+	for _, t := range ts.all {
+		// A job of one record is collected when it finishes. A job of more is its task's only one.
+		if len(t.jobs) == 1 && len(t.jobs[0].works) > 1 {
+			t.jobs[0].collect()
+		}
+		// While a commit is in flight, it is not known where the last one is.
+		if t.mustRewind && t.phase == running && ts.stream.committer.inFlight == nil {
+			rewinding = append(rewinding, t)
+		}
+	}
+	for _, t := range rewinding {
+		ts.rewind(t)
+	}
+}
+
+// rewind replaces a task with one that starts from the last commit. All that is not committed is
+// dropped, as if the task had been lost and assigned again. Config.Decisions outlasts it.
+func (ts *taskSet) rewind(t *task) {
+	ts.close(t)
+	for _, old := range t.inputs {
+		in := ts.assign(Assignment{Partition: old.partition, Position: old.restartAt, End: old.end, Committed: old.committed})
+		in.seekTo(old.restartAt)
+	}
+}
+
+// startJobs lets the tasks start one job each in turn, until none has another.
+func (ts *taskSet) startJobs() {
+	ts.stream.budget.plan(ts.inputs)
+	first := ts.turn % max(len(ts.all), 1)
+	ts.asking = append(append(ts.asking[:0], ts.all[first:]...), ts.all[:first]...)
+	var last *task
+	for len(ts.asking) > 0 {
+		ts.asking = slices.DeleteFunc(ts.asking, func(t *task) bool {
+			started := t.phase != restoring && t.scheduler.startJob()
+			if started {
+				last = t
+			}
+			return !started
+		})
+	}
+	if last != nil {
+		ts.turn = slices.Index(ts.all, last) + 1
+	}
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/spillway-streams/spillway/internal/observe/tracing"
 )
 
-// traced is an entry's place in a trace. An entry has none unless the stream has a tracer.
+// traced is a record's place in a trace. A record has none unless the stream has a tracer.
 type traced struct {
 	// span is open from the first attempt to the outcome. Parking ends it, since a hundred thousand
 	// open spans would take memory that nothing counts; the next attempt starts one under parent.
@@ -17,75 +17,66 @@ type traced struct {
 	parent string
 }
 
-// resuming returns the place of an entry that was in a trace before it was stored.
-func resuming(cfg *Config, parent string) *traced {
+// resumeTrace returns the place of a record that was in a trace before it was stored.
+func resumeTrace(cfg *Config, parent string) *traced {
 	if cfg.Tracer == nil || parent == "" {
 		return nil
 	}
 	return &traced{parent: parent}
 }
 
-// openSpan returns nil if the entry has none.
-func (e *entry) openSpan() trace.Span {
-	if e.trace == nil {
+// openSpan returns nil if the record has none.
+func (w *work) openSpan() trace.Span {
+	if w.trace == nil {
 		return nil
 	}
-	return e.trace.span
+	return w.trace.span
 }
 
-// enterSpan returns ctx within the entry's span, which it starts if need be.
-func (e *entry) enterSpan(ctx context.Context, tracer *tracing.Tracer) context.Context {
-	if e.trace == nil {
-		e.trace = &traced{}
+// enterSpan returns ctx within the record's span, which it starts if need be.
+func (w *work) enterSpan(ctx context.Context, tracer *tracing.Tracer) context.Context {
+	if w.trace == nil {
+		w.trace = &traced{}
 	}
-	if e.trace.span == nil {
-		e.trace.span = tracer.Process(&e.source, e.messageType, e.trace.parent)
-		if e.trace.parent == "" || e.parked == nil {
-			e.trace.parent = tracing.Parent(e.trace.span)
+	if w.trace.span == nil {
+		w.trace.span = tracer.Process(&w.source, w.messageType, w.trace.parent)
+		if w.trace.parent == "" || w.parked == nil {
+			w.trace.parent = tracing.Parent(w.trace.span)
 		}
 	}
-	return tracing.Within(ctx, e.trace.span, &e.source)
+	return tracing.Within(ctx, w.trace.span, &w.source)
 }
 
 // traceParent returns what an envelope or a letter keeps, so that the trace can go on.
-func (e *entry) traceParent() string {
-	if e.trace == nil {
+func (w *work) traceParent() string {
+	if w.trace == nil {
 		return ""
 	}
-	return e.trace.parent
+	return w.trace.parent
 }
 
-// endSpans ends the spans of the entry and of its outputs.
-func (e *entry) endSpans(outcome string) {
-	span := e.openSpan()
+// endSpans ends the spans of the record and of its outputs.
+func (w *work) endSpans(outcome string) {
+	span := w.openSpan()
 	if span == nil {
 		return
 	}
-	for i := range e.outputs {
-		if o := &e.outputs[i]; o.span != nil {
+	for i := range w.outputs {
+		if o := &w.outputs[i]; o.span != nil {
 			tracing.End(o.span, outcome)
 			o.span = nil
 		}
 	}
 	tracing.End(span, outcome)
-	e.trace.span = nil
+	w.trace.span = nil
 }
 
 // endSends ends the spans of outputs that a transaction has written.
-func (e *entry) endSends() {
-	for i := 0; e.trace != nil && e.outcome == counters.Processed && i < len(e.outputs); i++ {
-		if o := &e.outputs[i]; o.span != nil {
+func (w *work) endSends() {
+	for i := 0; w.trace != nil && w.outcome == counters.Processed && i < len(w.outputs); i++ {
+		if o := &w.outputs[i]; o.span != nil {
 			o.span.End()
 			o.span = nil
-		}
-	}
-}
-
-// returnSpans ends the spans of a task that is gone, once no job has its entries.
-func (c *Core) returnSpans(t *task) {
-	if c.cfg.Tracer != nil && t.gone && t.job == nil && (t.pool == nil || len(t.pool.jobs) == 0) {
-		for e := range t.entries() {
-			e.endSpans("returned")
 		}
 	}
 }

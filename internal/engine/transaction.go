@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -9,237 +8,303 @@ import (
 
 	"github.com/spillway-streams/spillway/handlers"
 	"github.com/spillway-streams/spillway/internal/base/errinfo"
+	"github.com/spillway-streams/spillway/internal/engine/policy"
+	"github.com/spillway-streams/spillway/internal/engine/produce"
 	"github.com/spillway-streams/spillway/internal/kafka"
 )
 
-// maxTimeouts is how many transactions in a row may run out of time.
-const maxTimeouts = 3
+const (
+	// maxTimeouts is how many transactions in a row may run out of time.
+	maxTimeouts = 3
+	// Transactions are sized so that a search for refused outputs takes about searchTarget. One that has
+	// found any is cut off at searchLimit.
+	searchTarget, searchLimit = 400 * time.Millisecond, time.Second
+	noLimit                   = math.MaxInt32 / 2
+)
 
-// transaction is the state of a stream under ExactlyOnce.
+// transactional is the delivery under ExactlyOnce.
 //
-// An entry first finishes all that a transaction must not wait for: callbacks, retries, look-ups and
-// outside sinks. It then enters, which puts its outputs in lanes, and it keeps them until the commit.
-// So an abort only has to send them again. No callback repeats, and no decision is forgotten.
-type transaction struct {
-	phase phase
-	// entries are those that have entered. Their charge is in bytes, and not their tasks'.
-	entries  []*entry
-	bytes    int
+// A record first finishes all that a transaction must not wait for: callbacks, retries, look-ups and
+// outside sinks. It then enters, which puts its outputs in their partitions' queues, and it keeps them
+// until the commit. So an abort only has to send them again. No callback repeats, and no decision is forgotten.
+//
+// After a refusal the transaction goes on writing, only to find every output that the broker refuses.
+// The records that this search has cleared get the next transaction to themselves, and so it commits.
+type transactional struct {
+	stream  *stream
+	letters *txnLetterBuffer
+	// choose is given the refusals of an aborted transaction in order, and returns those to ask about.
+	choose func([]refusal) []refusal
+
+	phase txnPhase
+	// kind, works and openedAt describe the latest transaction. turn is the input that was asked first.
+	kind     txnKind
+	works    []*work
 	openedAt time.Time
-	search   search
-
-	// limit is the most entries, and the largest window. It shrinks after an abort that found
-	// nobody to blame, so that a refusal that keeps coming must end up on one record.
+	turn     int
+	// limit is the most new records in a transaction, and the most outputs in a batch.
 	limit int
-	// trial is set while the latest transaction is one suspect's alone.
-	trial bool
-	// turn is the task that is asked first.
-	turn int
-	// renew asks for every offset to be committed, changed or not.
-	renew bool
 
-	timeouts int
-	// due is when to roll back, after an outage.
-	due    time.Time
-	outage outage
-	// letterLanes are apart from those of destinations, since a letter comes with its partition.
-	letterLanes map[kafka.Partition]*lane
+	// searchedAt is when the transaction met its first refusal, and refusals are those that it has found.
+	searchedAt time.Time
+	refusals   []refusal
+	timedOut   bool
+	timeouts   int
 }
 
-type phase int
+type txnPhase uint8
 
 const (
-	// spoiled means that the broker may have a transaction open that must not commit. That is so
+	// needsRollback means that the broker may have a transaction open that must not commit. That is so
 	// at the start too, since the last session may have left one.
-	spoiled phase = iota
+	needsRollback txnPhase = iota
 	rollingBack
 	idle
 	filling
-	// sealed takes no more entries, and commits once its lanes are empty.
+	// sealed takes no more records, and commits once its outputs are acknowledged.
 	sealed
 	// searching will be aborted, and goes on only to find the outputs that the broker refuses.
 	searching
-	// broken will be aborted as soon as no window is in flight.
-	broken
+	// aborting waits until no batch is in flight.
+	aborting
 	committing
-	// dead follows an error that ends the session.
-	dead
 )
 
-// sending reports whether the transaction has lanes to empty.
-func (x *transaction) sending() bool { return x.phase >= filling && x.phase <= searching }
+// nextPhases has the phases that can follow each.
+var nextPhases = [...][]txnPhase{
+	needsRollback: {rollingBack},
+	rollingBack:   {idle, needsRollback},
+	idle:          {filling},
+	filling:       {sealed, searching, aborting},
+	sealed:        {committing, idle, searching, aborting},
+	searching:     {aborting},
+	aborting:      {needsRollback},
+	committing:    {idle, needsRollback},
+}
 
-func (c *Core) stepTransaction() {
-	x := c.txn
-	if x.sending() || x.phase == broken {
-		c.abortIfDue()
+func newTransactional(s *stream, choose func([]refusal) []refusal) *transactional {
+	x := &transactional{stream: s, letters: &txnLetterBuffer{}, choose: choose, limit: noLimit}
+	s.cfg.Env.Producer = x.letters
+	return x
+}
+
+// moveTo makes every change of the transaction's phase.
+func (x *transactional) moveTo(phase txnPhase) {
+	if phase != x.phase && !slices.Contains(nextPhases[x.phase], phase) {
+		panic(fmt.Sprintf("a transaction cannot go from phase %d to %d", x.phase, phase))
 	}
-	if x.phase == spoiled && c.reached(x.due) {
-		x.phase, c.effects.Rollback = rollingBack, true
+	x.phase = phase
+}
+
+// sending reports whether the transaction has queues to empty.
+func (x *transactional) sending() bool { return x.phase >= filling && x.phase <= searching }
+
+func (x *transactional) step() {
+	s, c := x.stream, &x.stream.committer
+	if x.sending() || x.phase == aborting {
+		x.abortIfDue()
+	}
+	if x.phase == needsRollback && !c.ended && s.clock.Await(c.retryAt) {
+		x.moveTo(rollingBack)
+		s.effects.Rollback = true
 	}
 	if x.phase == idle || x.phase == filling {
-		c.fill()
+		x.fill()
 	}
-	if x.phase == idle && (x.renew || slices.ContainsFunc(c.tasks, (*task).uncommitted)) {
-		c.begin()
+	if x.phase == idle && c.hasProgress() {
+		x.begin(ofNewRecords)
 	}
-	if x.phase == filling {
-		hurry := slices.ContainsFunc(c.tasks, func(t *task) bool { return t.draining && c.owes(t) })
-		if hurry || c.transactionFull() || c.reached(x.openedAt.Add(c.cfg.CommitInterval)) {
-			x.phase = sealed
-		}
+	if x.phase == filling && (x.kind != ofNewRecords || x.full() || c.isUrgent() || s.clock.Await(x.openedAt.Add(s.cfg.CommitInterval))) {
+		x.moveTo(sealed)
 	}
-	if x.phase == sealed && !slices.ContainsFunc(c.lanes, func(l *lane) bool { return len(l.outputs) > 0 }) {
-		cp := c.checkpoint(x.renew)
-		if x.phase, x.renew = idle, false; cp != nil {
-			x.phase, c.effects.Commit = committing, cp
+	queues := s.outbox.producer.Active()
+	if x.phase == sealed && len(queues) == 0 {
+		// The offset cannot stop short, since the outputs below it are in the transaction.
+		if c.request(false) {
+			x.moveTo(committing)
+		} else {
+			x.moveTo(idle)
 		}
 	}
 	if x.sending() {
-		c.wake(x.openedAt.Add(c.cfg.TransactionTimeout))
+		s.clock.WakeAt(x.openedAt.Add(s.cfg.TransactionTimeout))
+		for _, q := range queues {
+			if q.Busy == 0 {
+				s.outbox.send(q, x.limit)
+			}
+		}
 	}
 }
 
-func (c *Core) begin() {
-	x := c.txn
-	x.phase, x.openedAt, x.trial = filling, c.now, false
-	x.turn++
-}
-
-func (c *Core) transactionFull() bool {
-	return len(c.txn.entries) >= c.txn.limit || c.txn.bytes >= c.cfg.BufferBytes/2
+func (x *transactional) produced(q *partitionQueue, result kafka.SendResult) {
+	answer := q.Answer(result, x.stream.clock.Now)
+	if result.Err == nil || x.phase == aborting { // A second error may be a result of the first. If not, it will come again.
+		return
+	}
+	r := refusal{queue: &q.Queue, outputs: slices.Clone(q.Items[:answer.Count]), alone: answer.Alone, err: result.Err}
+	if !produce.MayBeRecordsFault(result.Err) {
+		x.refusals, x.searchedAt = append(x.refusals, r), time.Time{}
+		x.moveTo(aborting)
+		return
+	}
+	if x.phase != searching {
+		x.searchedAt = x.stream.clock.Now
+		x.moveTo(searching)
+	}
+	if !answer.Searching {
+		x.refusals = append(x.refusals, r)
+		q.Shift(1) // The search goes on behind it.
+	}
 }
 
 // abortIfDue gives up a transaction that has run out of time, or whose search is over.
-func (c *Core) abortIfDue() {
-	x := c.txn
-	inFlight := slices.ContainsFunc(c.lanes, func(l *lane) bool { return l.inFlight })
-	if x.phase == searching && x.search.over(c) {
-		x.phase = broken
+func (x *transactional) abortIfDue() {
+	s, queues := x.stream, x.stream.outbox.producer.Active()
+	inFlight := slices.ContainsFunc(queues, (*partitionQueue).InFlight)
+	if x.phase == searching && (len(queues) == 0 || (len(x.refusals) > 0 && s.clock.Await(x.searchedAt.Add(searchLimit)))) {
+		x.moveTo(aborting)
 	}
-	if !x.search.timedOut && c.reached(x.openedAt.Add(c.cfg.TransactionTimeout)) {
-		x.phase, x.search.timedOut = broken, true
-		c.effects.Abort = c.effects.Abort || inFlight
+	if !x.timedOut && s.clock.Await(x.openedAt.Add(s.cfg.TransactionTimeout)) {
+		x.timedOut, s.effects.Abort = true, s.effects.Abort || inFlight
+		x.moveTo(aborting)
 	}
-	if x.phase == broken && !inFlight {
-		c.abort()
+	if x.phase == aborting && !inFlight {
+		x.abort()
 	}
 }
 
-// abort takes every entry out of the transaction, to enter a later one.
-func (c *Core) abort() {
-	x := c.txn
-	for _, l := range c.lanes {
-		clear(l.outputs)
-		l.replace(l.outputs[:0])
-		l.suspects, l.limit, l.tooLarge, l.cause, l.due = 0, maxWindowRecords, false, nil, time.Time{}
+// abort takes every record out of the transaction, to enter a later one.
+func (x *transactional) abort() {
+	searched := !x.searchedAt.IsZero()
+	if searched && len(x.refusals) > 0 && !x.timedOut {
+		took := max(x.stream.clock.Now.Sub(x.searchedAt), time.Millisecond)
+		x.limit = max(min(int(time.Duration(x.markCleared())*searchTarget/took), 2*x.limit, noLimit), 1)
+	} else if searched || x.timedOut {
+		// Nobody is to blame. With ever smaller transactions, a refusal that keeps coming must end up on one record.
+		x.limit = max(min(x.limit, len(x.works))/2, 1)
 	}
-	for _, e := range x.entries {
-		e.task.outBytes += e.held
-		e.leave()
+	if x.timedOut {
+		x.reportTimeout()
 	}
-	if x.search.timedOut || (x.search.refused && !x.search.fruitful()) {
-		x.limit = max(min(x.limit, len(x.entries))/2, 1)
+	for _, q := range x.stream.outbox.producer.Active() {
+		q.Clear()
 	}
-	if x.search.timedOut {
-		c.timedOut()
+	for _, w := range x.works {
+		w.leaveTransaction()
+		x.stream.budget.update(w)
 	}
-	clear(x.entries)
-	x.phase, x.entries, x.bytes = spoiled, x.entries[:0], 0
-	c.prosecute()
-	x.search = search{}
+	x.askAboutRefused()
+	x.works, x.searchedAt, x.refusals, x.timedOut = slices.Delete(x.works, 0, len(x.works)), time.Time{}, nil, false
+	x.moveTo(needsRollback)
+}
+
+// markCleared marks the records that the search has got past, as far as they follow each other in
+// their inputs. It returns how many records the search has got past in all.
+func (x *transactional) markCleared() (searched int) {
+	unsent := map[*work]bool{}
+	for _, q := range x.stream.outbox.producer.Active() {
+		for _, o := range q.Items {
+			unsent[o.work] = true
+		}
+	}
+	blocked := map[*input]bool{}
+	for _, w := range x.works {
+		if unsent[w] {
+			blocked[w.from] = true
+		}
+		w.cleared = !blocked[w.from]
+	}
+	return len(x.works) - len(unsent)
+}
+
+// askAboutRefused asks the production handler about each output that the broker refused. It runs after
+// the abort has begun, so that a slow handler cannot keep a transaction open.
+func (x *transactional) askAboutRefused() {
+	var outputs []refusal
+	for _, r := range x.refusals {
+		r.outputs = slices.DeleteFunc(r.outputs, func(o *output) bool { return !o.work.wanted() })
+		if len(r.outputs) > 0 && r.outputs[0].isLetter() {
+			refuseLetter(r.queue, r.outputs[0], r.err)
+		} else if len(r.outputs) > 0 {
+			outputs = append(outputs, r)
+		}
+	}
+	if len(outputs) > 0 {
+		slices.SortStableFunc(outputs, func(a, b refusal) int { return bySeq(a.outputs[0].work, b.outputs[0].work) })
+		x.stream.outbox.askAboutAborted(x.choose(outputs))
+	}
 }
 
 var errTimedOut = errinfo.Sentinel("transaction_timeout", "a transaction ran out of time")
 
-func (c *Core) timedOut() {
-	x := c.txn
-	err := fmt.Errorf("%w after %v", errTimedOut, c.cfg.TransactionTimeout)
-	if x.timeouts++; x.timeouts < maxTimeouts {
-		f := c.incident(handlers.StageRuntime, handlers.Outage(errinfo.Plain(err)))
+func (x *transactional) reportTimeout() {
+	s := x.stream
+	x.timeouts++
+	err := fmt.Errorf("%w after %v", errTimedOut, s.cfg.TransactionTimeout)
+	if x.timeouts < maxTimeouts {
+		f := incident(&s.cfg, handlers.StageRuntime, handlers.Outage(errinfo.Plain(err)))
 		f.Attempt = x.timeouts
-		c.report(nil, &verdict{failure: f, decision: handlers.Retry(0), waits: true})
+		s.report.event(policy.Waiting(f))
 		return
 	}
-	err = fmt.Errorf("%w, %d times in a row; a broker takes writes and does not answer, or kgo.TransactionTimeout is too short", err, x.timeouts)
-	f := c.incident(handlers.StageRuntime, handlers.Fatal(errinfo.Plain(err)))
-	c.report(nil, &verdict{failure: f, decision: handlers.Fail()})
-	c.failStream(f)
+	err = handlers.Fatal(errinfo.Plain(fmt.Errorf("%w, %d times in a row; a broker takes writes and does not answer, or kgo.TransactionTimeout is too short", err, x.timeouts)))
+	s.committer.noteFailure(err)
+	s.failWith(incident(&s.cfg, handlers.StageRuntime, err))
 }
 
-// RolledBack answers Effects.Rollback.
-func (c *Core) RolledBack(err error) {
-	c.now = c.cfg.Now()
-	if c.txn.phase = idle; err != nil {
-		c.retryLater(err)
-	}
-}
-
-// CommitFailed answers Effects.Commit. Unless err is a kafka.ErrStale, nothing was committed.
-func (c *Core) CommitFailed(err error) {
-	c.now = c.cfg.Now()
-	x := c.txn
-	x.search.timedOut = len(x.entries) > 0 && c.now.Sub(x.openedAt) >= c.cfg.TransactionTimeout
-	c.abort()
-	c.retryLater(err)
-}
-
-func (c *Core) retryLater(err error) {
-	x := c.txn
-	if class := handlers.ClassOf(err); class == handlers.ClassFatal || class == handlers.ClassBadRecord || errors.Is(err, kafka.ErrStale) {
-		x.phase = dead
+func (x *transactional) rolledBack(err error) {
+	if err != nil {
+		x.stream.committer.noteFailure(err)
+		x.moveTo(needsRollback)
 		return
 	}
-	x.outage.note(c.now, false)
-	x.phase, x.due = spoiled, c.now.Add(c.judge.wait(nil, min(x.outage.delay(), 2*time.Second)).decision.Delay())
+	x.moveTo(idle)
 }
 
-// concludeTransaction gives its entries their outcomes, once it has committed.
-func (c *Core) concludeTransaction() {
-	x := c.txn
-	for _, e := range x.entries {
-		e.leave()
+// committed gives the transaction's records their outcomes.
+func (x *transactional) committed(err error) {
+	if err != nil {
+		x.timedOut = len(x.works) > 0 && x.stream.clock.Now.Sub(x.openedAt) >= x.stream.cfg.TransactionTimeout
+		x.abort()
+		return
+	}
+	for _, in := range x.stream.tasks.inputs {
+		in.awaitingTxn = slices.DeleteFunc(in.awaitingTxn, func(w *work) bool { return w.state == inTransaction })
+	}
+	for _, w := range x.works {
+		w.leaveTransaction()
 		switch {
-		case e.task.gone:
-		case e.standsIn():
-			e.done = true
-			c.letterStored(e.letter)
+		case w.from.closed():
+		case w.isStandIn():
+			w.letter.stored()
 		default:
-			if e.done = true; e.parked != nil {
-				e.parked.stored = false // Its tombstone was in the transaction.
+			if w.parked != nil {
+				w.parked.stored = false // Its tombstone was in the transaction.
 			}
-			e.endSends()
-			c.conclude(e)
+			w.endSends()
+			w.finish()
 		}
 	}
-	for _, t := range c.tasks {
-		t.offside = slices.DeleteFunc(t.offside, func(e *entry) bool { return e.done })
-		t.lot.forgetUnstored()
+	if x.kind == ofNewRecords {
+		x.limit = min(2*x.limit, noLimit)
 	}
-	clear(x.entries)
-	x.phase, x.entries, x.bytes = idle, x.entries[:0], 0
-	x.limit, x.timeouts, x.outage = min(x.limit*2, math.MaxInt32/2), 0, outage{}
+	x.works, x.timeouts = slices.Delete(x.works, 0, len(x.works)), 0
+	x.moveTo(idle)
 }
 
-// uncommitted reports whether a commit would record any progress of the task.
-func (t *task) uncommitted() bool {
-	offset := t.safe()
-	if offset < 0 {
-		return false
+func (x *transactional) inputClosed(in *input) {
+	if in.inTxn > 0 && x.sending() {
+		x.moveTo(aborting)
 	}
-	return t.entered > 0 || offset != t.committed || len(t.lot.obsolete) > 0 ||
-		slices.ContainsFunc(t.lot.changed, func(e *entry) bool { return e.parked.durable || e.offset < offset })
 }
 
-// owes reports whether a draining task has more to commit.
-func (c *Core) owes(t *task) bool {
-	if c.txn.phase == dead || c.txn.timeouts >= maxTimeouts {
-		return false
+func (x *transactional) processed(w *work) {
+	if w.parked != nil {
+		w.from.awaitingTxn = append(w.from.awaitingTxn, w)
 	}
-	for e := range t.candidates() {
-		if t.mayEnter(e) {
-			return true
-		}
-	}
-	return t.uncommitted()
 }
+
+// topicReady lets the record go on. Its output gets its partition only when it enters a transaction.
+func (*transactional) topicReady(_ *produce.Topic[*output], o *output) { o.work.decPending() }
+func (x *transactional) settled(w *work)                               { x.stream.budget.update(w) }
+func (*transactional) discard(w *work, d *policy.Decision)             { w.letGo(d, nil) }

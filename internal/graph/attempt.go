@@ -7,8 +7,8 @@ import (
 	"github.com/spillway-streams/spillway/record"
 )
 
-// Attempt is one record's way through a stream. Nodes collect outputs in it and release nothing,
-// so a failed attempt leaves no trace.
+// Attempt is one record's way through a stream. Nodes write nothing themselves, so a failed
+// attempt leaves no trace.
 type Attempt struct {
 	Context     context.Context
 	Source      *record.Record
@@ -24,7 +24,9 @@ type Attempt struct {
 	// Headers is the variable that serdes are given a pointer to, which saves an allocation.
 	Headers record.Headers
 
-	Outputs []Output
+	// Emit takes something to write if the attempt succeeds: an item for the node's Sink, or else a
+	// record for Kafka. The node must return its error, which ends the attempt.
+	Emit func(node *Node, r record.Record, item any) error
 	// Reached is set once the record gets to a node that ends a stream. Otherwise it was filtered.
 	Reached bool
 
@@ -43,11 +45,4 @@ func (a *Attempt) Enter(node *Node, stage handlers.Stage, part handlers.Part, de
 	if a.OnEnter != nil {
 		a.OnEnter(a)
 	}
-}
-
-// Output is something that an attempt wants written: Item to its node's Sink, or else Record to Kafka.
-type Output struct {
-	Node   *Node
-	Record record.Record
-	Item   any
 }

@@ -34,10 +34,10 @@ func FNV1a(key []byte) uint32 {
 	return sum
 }
 
-// ForLetter returns a letter's partition. A null key follows the partition that its record came from.
-func ForLetter(key []byte, source, count int32) int32 {
+// LetterHash is Hash for a letter. A letter with a null key follows the partition that its record came from.
+func LetterHash(key []byte, source int32) uint32 {
 	if key == nil {
-		return max(source, 0) % count
+		return uint32(max(source, 0))
 	}
-	return int32(Hash(key)) % count
+	return Hash(key)
 }

@@ -29,6 +29,9 @@ var (
 	ErrRebalancing = errinfo.Sentinel("rebalancing", "the group is rebalancing")
 )
 
+// RequestTimeout is how long a stream waits for the answer to a request of its own.
+const RequestTimeout = 10 * time.Second
+
 // Partition names one partition of a topic.
 type Partition struct {
 	Topic  string
@@ -58,7 +61,7 @@ type Batch struct {
 	Records   []record.Record
 	// Next is the offset after the last record or transaction marker.
 	Next int64
-	// End is the partition's last stable offset.
+	// End is the partition's last stable offset, or for a LogReader, where the reading stops.
 	End int64
 }
 
@@ -74,8 +77,8 @@ type Offset struct {
 // Commit is progress to make durable, all or nothing.
 type Commit struct {
 	Offsets map[Partition]Offset
-	// Parked are envelopes and tombstones for the parking topic, by Partition.
-	Parked []record.Record
+	// Records are written to their Topic and Partition in one transaction with the offsets.
+	Records []record.Record
 }
 
 // Subscription says what a member reads.
@@ -84,9 +87,8 @@ type Subscription struct {
 	// Topics are co-partitioned. The group is shown only the first, and whoever is assigned its
 	// partition n also reads partition n of each of the others that has one.
 	Topics []Topic
-	// Parking is the parking topic, if any. ParkingLimit is its max.message.bytes.
-	Parking      string
-	ParkingLimit int
+	// SizeLimits has the max.message.bytes of each topic that Commit.Records go to.
+	SizeLimits map[string]int
 	// Run, if set, asks a Transactor for transactions. It is the same for each client of one stream of one process.
 	Run string
 }
@@ -133,13 +135,30 @@ type Admin interface {
 	StartAtEnd(ctx context.Context, group, topic string) error
 }
 
+// SendResult is the answer to one Send.
+type SendResult struct {
+	// Acknowledged is how many of the first records are written. LastOffset is that of the last of them,
+	// or -1 if there is none or the client cannot say.
+	Acknowledged int
+	LastOffset   int64
+	// Err is the next record's error. Unless it matches handlers.ErrUnconfirmed, the record is not in the log.
+	Err error
+}
+
+// Unconfirmed adds to a write's error that an earlier request for it had no answer. A broker checks a
+// batch before it looks for a repeat, so even a refusal does not show that the records are not in the log.
+func Unconfirmed(err error) error {
+	if handlers.ClassOf(err) == handlers.ClassOutage {
+		return errinfo.Plain(fmt.Errorf("%w: %w", handlers.ErrUnconfirmed, err))
+	}
+	return errinfo.Plain(fmt.Errorf("%w; %w", err, handlers.ErrUnconfirmed))
+}
+
 // Producer writes records.
 type Producer interface {
-	// Send starts to write one or more records to one partition. Later, on another goroutine, it tells done how
-	// many of the first are acknowledged, and the next one's error. Unless that matches
-	// handlers.ErrUnconfirmed, the record was refused. Send outlasts any outage that leaves the result
-	// unknown, until Abort or Close.
-	Send(to Partition, records []*record.Record, done func(acknowledged int, err error))
+	// Send starts to write one or more records to one partition, and later calls done on another goroutine.
+	// It outlasts any outage that leaves the result unknown, until Abort or Close.
+	Send(to Partition, records []*record.Record, done func(SendResult))
 	// Flush says that no other Send follows at once. Until then a client may wait, briefly, to put them in one request.
 	Flush()
 	// Abort gives up every Send in progress, so that nothing of them is sent again.
@@ -158,8 +177,14 @@ type Consumer interface {
 	Pause(partitions []Partition)
 	Resume(partitions []Partition)
 	Commit(ctx context.Context, commit Commit) error
-	// ReadAll visits each committed record of a partition, once the transactions now open have ended.
-	ReadAll(ctx context.Context, from Partition, visit func(record.Record)) error
+}
+
+// LogReader reads partitions outside any group.
+type LogReader interface {
+	// ReadLogs reads the committed records of many partitions at once, each from the given offset, or its start
+	// if that is later. A partition's last batch has a Next of at least its End, which is past every transaction
+	// that is open now. One that cannot be read does not hold up the others, and its error is returned at the end.
+	ReadLogs(ctx context.Context, from map[Partition]int64, visit func([]Batch)) error
 }
 
 // Transactor is a Client that can write in transactions. Each Send then belongs to the open one, and
@@ -177,6 +202,7 @@ type Client interface {
 	Admin
 	Producer
 	Consumer
+	LogReader
 	// Close leaves the group. A static member keeps its place, unless vacate is set.
 	Close(ctx context.Context, vacate bool)
 }

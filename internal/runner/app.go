@@ -1,4 +1,4 @@
-// Package runner carries out the core's effects: it gives each stream goroutines, a client and a
+// Package runner carries out the engine's effects: it gives each stream goroutines, a client and a
 // lifecycle. No wait in it may outlast the shutdown deadline.
 package runner
 
@@ -29,7 +29,6 @@ const (
 type Options struct {
 	AppID           string
 	StopOnFailure   bool
-	CommitInterval  time.Duration
 	ShutdownTimeout time.Duration
 	Meters          metric.MeterProvider
 	Tracers         trace.TracerProvider
@@ -159,7 +158,8 @@ func (a *App) launch(s *Stream) {
 		}
 		a.mu.Lock()
 		defer a.mu.Unlock()
-		if a.active--; a.active == 0 {
+		a.active--
+		if a.active == 0 {
 			close(a.over)
 		}
 	}()

@@ -4,28 +4,29 @@ import (
 	"fmt"
 
 	"github.com/spillway-streams/spillway/handlers"
-	"github.com/spillway-streams/spillway/internal/engine"
 )
 
 // SetPaused pauses or resumes the stream. A pause outlasts restarts.
 func (s *Stream) SetPaused(paused bool) {
 	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.paused = paused; s.session == nil {
-		return
+	s.Monitor.paused.Store(paused)
+	x := s.session
+	s.mu.Unlock()
+	if x != nil {
+		x.with(func() {
+			if s.Monitor.paused.Load() {
+				x.engine.Pause()
+			} else {
+				x.engine.Resume()
+			}
+		})
 	}
-	if paused {
-		s.session.core.Pause()
-	} else {
-		s.session.core.Resume()
-	}
-	s.session.poke()
 }
 
 // Restart has halted partitions try again. If there are none, it starts the stream anew from its last commit.
 func (s *Stream) Restart() error {
 	return s.command(func(x *session) error {
-		if !x.core.Unhalt() {
+		if !x.engine.Unhalt() {
 			s.Plan.Core.Tolerance.Reset()
 			x.end(ending{})
 		}
@@ -42,35 +43,38 @@ func (s *Stream) Skip(partition int32, offset int64) error {
 		return err
 	}
 	return s.command(
-		func(x *session) error { return x.core.Skip(partition, offset) },
-		func(f *handlers.Failure) error { return engine.SkipFailed(s.Plan.Core.Skips, f, partition, offset) })
+		func(x *session) error { return x.engine.Skip(partition, offset) },
+		func(f *handlers.Failure) error { return s.Plan.Core.Decisions.SkipFailed(f, partition, offset) })
 }
 
 // command calls live if a session is running. Otherwise, if one is ending or none has begun, it
 // calls stopped with the failure, if any, and then has the stream start again.
 func (s *Stream) command(live func(*session) error, stopped func(*handlers.Failure) error) error {
-	s.mu.Lock()
-	x, failure := s.session, s.failure
-	if x != nil && x.ctx.Err() == nil {
+	restart, err := func() (restart bool, err error) {
+		s.mu.Lock()
 		defer s.mu.Unlock()
-		defer x.poke()
-		return live(x)
-	} else if x != nil {
-		failure = x.core.Failure()
+		x, failure := s.session, s.failure
+		if x != nil && x.ctx.Err() == nil {
+			defer signal(x.woken)
+			defer func() { x.failOnPanic(recover()) }()
+			err = handlers.ErrPanic // This is the answer unless live returns.
+			return false, live(x)
+		} else if x != nil {
+			failure = x.engine.Failure()
+		}
+		if err = stopped(failure); err == nil {
+			signal(s.restart)
+		}
+		return err == nil, err
+	}()
+	if restart {
+		return s.app.revive(s)
 	}
-	err := stopped(failure)
-	if err == nil {
-		signal(s.restart)
-	}
-	s.mu.Unlock()
-	if err != nil {
-		return err
-	}
-	return s.app.revive(s)
+	return err
 }
 
-// restartGranted forgets a request to restart, and reports whether there was one. The caller holds mu.
-func (s *Stream) restartGranted() bool {
+// takeRestart forgets a request to restart, and reports whether there was one. The caller holds mu.
+func (s *Stream) takeRestart() bool {
 	select {
 	case <-s.restart:
 		return true

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/spillway-streams/spillway/handlers"
@@ -41,6 +42,9 @@ type Monitor struct {
 	telling          sync.Mutex
 	failures, states limiter
 
+	// paused is set while an operator has paused the stream.
+	paused atomic.Bool
+
 	mu    sync.Mutex
 	state State
 	cause *handlers.Failure
@@ -58,6 +62,9 @@ func newMonitor(options *Options, cfg *engine.Config) *Monitor {
 func (m *Monitor) Status() (State, *handlers.Failure, time.Time) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	if m.paused.Load() && (m.state == Waiting || (m.state == Starting && m.cfg.Tally.Rebalances.Load() == 0)) { // There may be no engine to say so yet.
+		return Paused, m.cause, m.since
+	}
 	return m.state, m.cause, m.since
 }
 
@@ -81,7 +88,8 @@ func (m *Monitor) setAfter(first func(), state State, cause *handlers.Failure) {
 	first()
 	m.mu.Lock()
 	from := m.state
-	if m.state, m.cause = state, cause; from != state {
+	m.state, m.cause = state, cause
+	if from != state {
 		m.since = m.cfg.Now()
 	}
 	m.mu.Unlock()
@@ -137,7 +145,8 @@ func (m *Monitor) log(l *limiter, level slog.Level, message string, f *handlers.
 	if now := m.cfg.Now(); now.Sub(l.opened) >= logWindow {
 		l.opened, l.written = now, 0
 	}
-	if l.written++; l.written > logBurst && level < slog.LevelError {
+	l.written++
+	if l.written > logBurst && level < slog.LevelError {
 		l.suppressed++
 		return
 	}

@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 	"time"
 
 	"github.com/spillway-streams/spillway/handlers"
+	"github.com/spillway-streams/spillway/internal/base/backoff"
 	"github.com/spillway-streams/spillway/internal/base/errinfo"
 	"github.com/spillway-streams/spillway/internal/engine"
 	"github.com/spillway-streams/spillway/internal/kafka"
@@ -48,10 +50,9 @@ type Stream struct {
 	// ended holds the stream's result, and is nil while the stream is running.
 	ended atomic.Pointer[error]
 
-	// mu guards the rest, and the session's core with its Skips.
+	// mu guards the rest, and the session's engine with its Decisions.
 	mu      sync.Mutex
 	session *session
-	paused  bool
 	// failure is what ended the last session, until the next begins.
 	failure *handlers.Failure
 }
@@ -65,22 +66,33 @@ func newStream(a *App, plan Plan) *Stream {
 // Name returns the stream's name.
 func (s *Stream) Name() string { return s.Plan.Core.Graph.Name }
 
-// Incident returns a failure that concerns no record.
-func (s *Stream) Incident(class handlers.Class, err error) *handlers.Failure {
-	now := s.Plan.Core.Now()
-	return &handlers.Failure{
-		App: s.Plan.Core.Env.App, Group: s.Plan.Core.Env.Group, Stream: s.Name(), Stage: handlers.StageRuntime, Err: err, Class: class,
-		Retriable: class != handlers.ClassFatal, Attempt: 1, FirstFailure: now, Time: now,
+// ReportFailureToStart reports an error from before the first record, and returns it as the stream's failure.
+func (s *Stream) ReportFailureToStart(err error) *handlers.Failure {
+	f := s.Plan.Core.Incident(handlers.ClassFatal, errinfo.Plain(err)) // No record has been read, so the text cannot quote one.
+	s.Monitor.Report(f, handlers.Fail())
+	return f
+}
+
+// retryOutages calls try until it succeeds, fails with an error that is no outage, or ctx ends.
+// waiting is told of each outage.
+func (s *Stream) retryOutages(ctx context.Context, waiting func(*handlers.Failure), try func(tries int) error) error {
+	for tries := 1; ; tries++ {
+		err := try(tries)
+		if ctx.Err() != nil || handlers.ClassOf(err) != handlers.ClassOutage {
+			return cmp.Or(ctx.Err(), err)
+		}
+		f, delay := s.Plan.Core.Incident(handlers.ClassOutage, err), backoff.Jittered(100*time.Millisecond, 5*time.Second, tries)
+		f.Attempt = tries
+		s.Monitor.Report(f, handlers.Retry(delay))
+		waiting(f)
+		if !backoff.Sleep(ctx, delay) {
+			return ctx.Err()
+		}
 	}
 }
 
 // RestartDelay returns the wait before a stream starts again, when so many sessions in a row have ended early.
-func RestartDelay(count int) time.Duration { return backoff(time.Second, time.Minute, count) }
-
-func backoff(first, longest time.Duration, count int) time.Duration {
-	delay := min(first<<min(count-1, 16), longest)
-	return delay - rand.N(delay/4)
-}
+func RestartDelay(count int) time.Duration { return backoff.Jittered(time.Second, time.Minute, count) }
 
 // run runs sessions until the app stops or the stream fails for good, and reports which.
 func (s *Stream) run(ctx context.Context) (failed bool) {
@@ -96,26 +108,26 @@ func (s *Stream) run(ctx context.Context) (failed bool) {
 		s.failure = end.failure
 		s.mu.Unlock()
 		if ctx.Err() == nil && (end.failure == nil || s.Plan.RestartOnFail) {
-			s.rest(ctx, end, early)
+			s.waitToRestart(ctx, end, early)
 			if ctx.Err() == nil {
 				continue // The next session does again whatever this one left unconfirmed.
 			}
 		}
-		if s.conclude(ctx, end) {
+		if s.finish(ctx, end) {
 			return end.failure != nil
 		}
 	}
 }
 
-// rest waits between two sessions.
-func (s *Stream) rest(ctx context.Context, end ending, early int) {
+// waitToRestart waits between two sessions.
+func (s *Stream) waitToRestart(ctx context.Context, end ending, early int) {
 	var delay time.Duration
 	if end.failure != nil {
 		delay = RestartDelay(early)
 		s.Monitor.Set(Failed, end.failure)
 		s.app.flush(s.app.share(100 - stoppedBy))
 	} else if end.rejoin != nil {
-		delay = backoff(100*time.Millisecond, 30*time.Second, early)
+		delay = backoff.Jittered(100*time.Millisecond, 30*time.Second, early)
 		s.Monitor.Set(Waiting, end.rejoin)
 	}
 	select {
@@ -125,8 +137,8 @@ func (s *Stream) rest(ctx context.Context, end ending, early int) {
 	}
 }
 
-// conclude ends the stream, unless an operator asked for a restart while its session was ending.
-func (s *Stream) conclude(ctx context.Context, end ending) (ended bool) {
+// finish ends the stream, unless an operator asked for a restart while its session was ending.
+func (s *Stream) finish(ctx context.Context, end ending) (ended bool) {
 	state, result := Stopped, end.err
 	if end.failure != nil {
 		state, result = Failed, errors.Join(end.failure, end.err)
@@ -135,7 +147,8 @@ func (s *Stream) conclude(ctx context.Context, end ending) (ended bool) {
 	s.Monitor.setAfter(func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if ended = !s.restartGranted() || ctx.Err() != nil; ended {
+		ended = !s.takeRestart() || ctx.Err() != nil
+		if ended {
 			s.ended.Store(&result)
 		}
 	}, state, end.failure)

@@ -37,7 +37,8 @@ func (m *Monitor) Summarize(f *handlers.Failure) Recent {
 		Stage: f.Stage, Part: f.Part, Class: f.Class, Attempt: f.Attempt,
 		ErrorType: errinfo.Type(f.Err), ErrorText: errinfo.SafeText(f.Err), TraceID: f.TraceID, SpanID: f.SpanID,
 	}
-	if r.Origin.Topic = names.Label(r.Origin.Topic); f.Stage == handlers.StageWrite || names.CheckTopic(f.Destination) == nil {
+	r.Origin.Topic = names.Label(r.Origin.Topic)
+	if f.Stage == handlers.StageWrite || names.CheckTopic(f.Destination) == nil {
 		r.Destination = f.Destination
 	}
 	if m.options.LogErrorText {

@@ -2,16 +2,15 @@ package processortest
 
 import (
 	"errors"
-
-	"github.com/spillway-streams/spillway/internal/engine"
 )
 
 // Pause does what App.Pause does.
 func (d *Driver) Pause(stream string) {
 	d.t.Helper()
 	s := d.stream(stream)
-	if s.paused = true; s.core != nil {
-		s.core.Pause()
+	s.paused = true
+	if s.member != nil {
+		s.member.Pause()
 	}
 	d.settle()
 }
@@ -20,8 +19,9 @@ func (d *Driver) Pause(stream string) {
 func (d *Driver) Resume(stream string) {
 	d.t.Helper()
 	s := d.stream(stream)
-	if s.paused = false; s.core != nil {
-		s.core.Resume()
+	s.paused = false
+	if s.member != nil {
+		s.member.Resume()
 	}
 	d.settle()
 }
@@ -32,7 +32,7 @@ func (d *Driver) Restart(stream string) {
 	if d.stopped {
 		d.t.Fatal("processortest: the app has stopped")
 	}
-	if s := d.stream(stream); s.core == nil || !s.core.Unhalt() {
+	if s := d.stream(stream); s.member == nil || !s.member.Unhalt() {
 		s.finish()
 		s.Plan.Core.Tolerance.Reset()
 		s.start()
@@ -49,10 +49,10 @@ func (d *Driver) Skip(stream string, partition int32, offset int64) error {
 	case err != nil:
 	case d.stopped:
 		err = errors.New("the app is not running")
-	case s.core != nil:
-		err = s.core.Skip(partition, offset)
+	case s.member != nil:
+		err = s.member.Skip(partition, offset)
 	default:
-		if err = engine.SkipFailed(s.Plan.Core.Skips, s.failure, partition, offset); err == nil {
+		if err = s.Plan.Core.Decisions.SkipFailed(s.failure, partition, offset); err == nil {
 			s.start()
 		}
 	}

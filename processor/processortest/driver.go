@@ -1,6 +1,6 @@
 // Package processortest runs a production topology and Config with no broker and a manual clock.
 //
-// It drives the same core that runs on Kafka. Each method returns when there is nothing left to do
+// It drives the same engine that runs on Kafka. Each method returns when there is nothing left to do
 // until the clock moves, so a test never waits or sleeps. It makes no connection of its own; sinks
 // in the topology or the policy are opened as they are, and a dead-letter topic is kept in memory.
 package processortest
@@ -15,6 +15,9 @@ import (
 
 	"github.com/spillway-streams/spillway/handlers"
 	"github.com/spillway-streams/spillway/handlers/deadletter"
+	"github.com/spillway-streams/spillway/internal/engine"
+	"github.com/spillway-streams/spillway/internal/engine/enginetest"
+	"github.com/spillway-streams/spillway/internal/kafka"
 	"github.com/spillway-streams/spillway/internal/runner"
 	"github.com/spillway-streams/spillway/processor"
 	"github.com/spillway-streams/spillway/record"
@@ -30,7 +33,7 @@ type Driver struct {
 	streams       []*stream
 	// nanos is the clock. A provider in the Config may read it from another goroutine.
 	nanos   atomic.Int64
-	topics  map[string]*topic
+	broker  *enginetest.Broker
 	faults  []*Fault
 	letters []handlers.Letter
 	reader  *sdkmetric.ManualReader
@@ -48,8 +51,9 @@ func New(t testing.TB, topo *topology.Topology, config processor.Config) *Driver
 	if err != nil {
 		t.Fatal(err)
 	}
-	d := &Driver{t: t, app: app, stopOnFailure: config.StopOnFailure, topics: map[string]*topic{}, reader: sdkmetric.NewManualReader()}
+	d := &Driver{t: t, app: app, stopOnFailure: config.StopOnFailure, reader: sdkmetric.NewManualReader()}
 	d.nanos.Store(time.Date(2026, time.January, 1, 0, 0, 0, 0, time.UTC).UnixNano())
+	d.broker = enginetest.NewBroker(d.Now)
 	inner := (*runner.App)(app)
 	for _, s := range inner.Streams() {
 		d.streams = append(d.streams, newStream(d, s))
@@ -101,7 +105,7 @@ func (d *Driver) Send(records ...record.Record) {
 		if !d.isRead(r.Topic) || r.Partition < 0 {
 			d.t.Fatalf("processortest: no stream reads partition %d of topic %q", r.Partition, r.Topic)
 		}
-		d.append(r)
+		d.broker.Append(r)
 	}
 	d.settle()
 }
@@ -129,8 +133,8 @@ func (d *Driver) Status() processor.Status { return d.app.Status() }
 // The driver commits whenever it can.
 func (d *Driver) Committed(stream string, partition int32) int64 {
 	d.t.Helper()
-	s := d.stream(stream)
-	return s.committedAt(s.source(partition))
+	env := &d.stream(stream).Plan.Core.Env
+	return d.broker.Committed(env.Group, kafka.Partition{Topic: env.Topic, Number: partition}).At
 }
 
 // Crash ends every stream with no drain, and starts it again from what is committed. A failed stream starts too.
@@ -139,7 +143,7 @@ func (d *Driver) Crash() {
 	for _, s := range d.streams {
 		s.discard()
 		s.Plan.Core.Tolerance.Reset()
-		clear(s.Plan.Core.Skips)
+		s.Plan.Core.Decisions = &engine.Decisions{}
 		s.start()
 	}
 	d.stopped = false
@@ -151,7 +155,8 @@ func (d *Driver) Stop() error {
 	d.stopped = true
 	var errs []error
 	for _, s := range d.streams {
-		if s.finish(); s.failure != nil {
+		s.finish()
+		if s.failure != nil {
 			errs = append(errs, s.failure)
 		} else {
 			s.Monitor.Set(runner.Stopped, nil)
@@ -178,17 +183,15 @@ func (d *Driver) stream(name string) *stream {
 func (d *Driver) settle() {
 	d.t.Helper()
 	// Each record gets its share of rounds, as each may be refused alone.
-	rounds := 20_000
-	for _, t := range d.topics {
-		rounds += 50 * len(t.all)
-	}
+	rounds := 20_000 + 50*d.broker.Size()
 	for busy := true; busy && !d.stopped; rounds-- {
 		if rounds == 0 {
 			d.t.Fatal("processortest: the app never comes to rest; does a handler always answer Retry(0), or do streams feed each other?")
 		}
 		busy = false
 		for _, s := range d.streams {
-			if busy = s.step() || busy; s.failure != nil && d.stopOnFailure {
+			busy = s.step() || busy
+			if s.failure != nil && d.stopOnFailure {
 				_ = d.Stop() // The test's own call returns the same.
 				return
 			}

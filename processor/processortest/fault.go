@@ -7,7 +7,7 @@ import (
 
 	"github.com/spillway-streams/spillway/handlers"
 	"github.com/spillway-streams/spillway/internal/base/batch"
-	"github.com/spillway-streams/spillway/internal/engine"
+	"github.com/spillway-streams/spillway/internal/engine/produce"
 	"github.com/spillway-streams/spillway/internal/graph"
 	"github.com/spillway-streams/spillway/internal/kafka"
 	"github.com/spillway-streams/spillway/record"
@@ -95,7 +95,8 @@ func (d *Driver) withFaults(stream *graph.Stream) *graph.Stream {
 		var hit *Fault
 		defer func() {
 			// Only our own panic is recovered, so that the user's keep their stack.
-			if a.OnEnter = nil; hit != nil {
+			a.OnEnter = nil
+			if hit != nil {
 				_ = recover()
 				err = d.spend(hit)
 			}
@@ -113,60 +114,47 @@ func (d *Driver) withFaults(stream *graph.Stream) *graph.Stream {
 	return &faulty
 }
 
-// send plays the broker, which refuses a window as a whole.
-func (s *stream) send(w *engine.Window) (int, error) {
-	d := s.d
-	if err := d.lookUp(w.To.Topic).Err; err != nil {
-		return 0, handlers.Outage(err)
-	}
-	for _, r := range w.Records {
-		f := d.match(handlers.StageProduce, "", r)
-		if f == nil || s.letterTopics[w.To.Topic] {
+// produce plays the broker, which refuses a batch as a whole.
+func (s *stream) produce(b *produce.Batch, write func([]*record.Record)) kafka.SendResult {
+	for _, r := range b.Records {
+		f := s.d.match(handlers.StageProduce, "", r)
+		if f == nil || s.letterTopics[b.To.Topic] {
 			continue
 		}
-		// The search for the guilty record is not an attempt of it.
-		if class := handlers.ClassOf(f.Err); len(w.Records) > 1 && class != handlers.ClassOutage && class != handlers.ClassFatal {
-			return 0, f.Err
+		// The search for the refused record is not an attempt of it.
+		if len(b.Records) > 1 && produce.MayBeRecordsFault(f.Err) {
+			return kafka.SendResult{Err: f.Err}
 		}
-		return 0, d.spend(f)
+		return kafka.SendResult{Err: s.d.spend(f)}
 	}
-	for _, r := range w.Records {
-		out := *r
-		if out.Partition = w.To.Number; s.Plan.Core.ExactlyOnce {
-			s.uncommitted = append(s.uncommitted, out.Clone())
-		} else {
-			d.append(out)
-		}
-	}
-	return len(w.Records), nil
+	write(b.Records)
+	return kafka.SendResult{Acknowledged: len(b.Records)}
 }
 
-// producer is what a dead-letter sink is lent.
-type producer struct{ d *Driver }
-
-func (p producer) Produce(_ context.Context, records []record.Record) error {
-	each := make(handlers.BatchError, len(records))
-	for i, r := range records {
-		topic := p.d.lookUp(r.Topic)
-		if each[i] = topic.Err; topic.Err != nil {
-			continue
-		}
-		r.Partition = kafka.ForLetter(r.Key, r.Partition, topic.Partitions)
-		p.d.append(r)
-	}
-	return batch.Join(each)
-}
-
-// watchedSink applies faults to the user's dead-letter sink, and notes what it stores.
+// watchedSink applies faults to the user's dead-letter sink, and notes what it stores and where.
 type watchedSink struct {
-	d    *Driver
-	sink handlers.Sink
+	*stream
+	sink     handlers.Sink
+	producer handlers.Producer
 	handlers.SinkWriter
 }
 
 func (s watchedSink) Open(ctx context.Context, env handlers.SinkEnv) (_ handlers.SinkWriter, err error) {
+	s.producer = env.Producer
+	env.Producer = s
 	s.SinkWriter, err = s.sink.Open(ctx, env)
 	return s, err
+}
+
+// Produce fails at once for a missing topic, even under ExactlyOnce, so that Letters has none that were not stored.
+func (s watchedSink) Produce(ctx context.Context, records []record.Record) error {
+	for _, r := range records {
+		s.letterTopics[r.Topic] = true
+		if err := s.d.broker.LookUp(r.Topic).Err; err != nil {
+			return err
+		}
+	}
+	return s.producer.Produce(ctx, records)
 }
 
 func (s watchedSink) Write(ctx context.Context, letters []handlers.Letter) error {
@@ -180,7 +168,8 @@ func (s watchedSink) Write(ctx context.Context, letters []handlers.Letter) error
 		}
 	}
 	for i, err := range batch.Redo(letters, passed, func(some []handlers.Letter) error { return s.SinkWriter.Write(ctx, some) }) {
-		if each[passed[i]] = err; err == nil {
+		each[passed[i]] = err
+		if err == nil {
 			s.d.letters = append(s.d.letters, letters[passed[i]])
 		}
 	}

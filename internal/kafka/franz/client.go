@@ -17,6 +17,7 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl"
 
 	"github.com/spillway-streams/spillway/handlers"
+	"github.com/spillway-streams/spillway/internal/base/backoff"
 	"github.com/spillway-streams/spillway/internal/base/errinfo"
 	"github.com/spillway-streams/spillway/internal/kafka"
 	"github.com/spillway-streams/spillway/internal/kafka/lease"
@@ -99,7 +100,7 @@ func (cfg *Config) common() []kgo.Opt {
 		kgo.DialTimeout(4 * time.Second),
 		kgo.MetadataMinAge(250 * time.Millisecond),
 		kgo.MetadataMaxAge(time.Minute),
-		kgo.RetryBackoffFn(func(tries int) time.Duration { return min(50*time.Millisecond<<min(tries, 8), 2*time.Second) }),
+		kgo.RetryBackoffFn(func(tries int) time.Duration { return backoff.Doubling(100*time.Millisecond, 2*time.Second, tries) }),
 		kgo.TransactionTimeout(transactionTimeout),
 		kgo.DisableClientMetrics(),
 		kgo.ProducerBatchCompression(kgo.NoCompression()),

@@ -139,7 +139,7 @@ func (c *client) Resume(partitions []kafka.Partition) {
 func (c *client) Commit(ctx context.Context, commit kafka.Commit) error {
 	if c.transactional() {
 		return c.commitTransaction(ctx, commit)
-	} else if len(commit.Parked) > 0 {
+	} else if len(commit.Records) > 0 {
 		return c.explain(c.commitParked(ctx, commit), "committing offsets with parked records")
 	}
 	// Only the newest brokers take a commit by topic id.

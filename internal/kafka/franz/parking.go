@@ -1,17 +1,15 @@
 package franz
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
-	"errors"
 	"slices"
 	"sync"
 
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/spillway-streams/spillway/internal/kafka"
-	"github.com/spillway-streams/spillway/record"
 )
 
 // parkingProducer writes envelopes in transactions.
@@ -36,17 +34,11 @@ func (c *client) openParking() (err error) {
 	if p.id == "" {
 		// The group's generation fences other members, so the id only has to be unique.
 		// A static member's is stable, so that its next run ends at once what a crash left open.
-		if p.id = c.subscription.Group + ".parking." + c.cfg.InstanceID; c.cfg.InstanceID == "" {
-			p.id += rand.Text()
-		}
+		p.id = c.subscription.Group + ".parking." + cmp.Or(c.cfg.InstanceID, rand.Text())
 	}
 	p.unanswered = &unanswered{}
-	p.client, err = c.open(c.ctx, nil, slices.Concat(producing(c.parkingLimit()), transacting(p.id), []kgo.Opt{kgo.WithHooks(p.unanswered)}))
+	p.client, err = c.open(c.ctx, nil, slices.Concat(producing(c.maxRequest()), c.transacting(p.id), []kgo.Opt{kgo.WithHooks(p.unanswered)}))
 	return err
-}
-
-func (c *client) parkingLimit() int32 {
-	return int32(min(c.subscription.ParkingLimit, int(c.maxRequest())))
 }
 
 // commitParked commits envelopes and offsets in one transaction.
@@ -69,7 +61,7 @@ func (c *client) commitParked(ctx context.Context, commit kafka.Commit) error {
 	if err != nil && ctx.Err() == nil {
 		_ = producer.EndTransaction(ctx, kgo.TryAbort) // If this fails, the next client or the time-out aborts it.
 	}
-	if !stop() || err != nil || p.haunted.Load() {
+	if !stop() || err != nil || p.hasUnansweredRequest.Load() {
 		closeIt()
 		p.client = nil
 	}
@@ -91,42 +83,4 @@ func (c *client) transact(ctx context.Context, producer *kgo.Client, commit kafk
 		return err
 	}
 	return producer.EndTransaction(ctx, kgo.TryCommit)
-}
-
-func (c *client) ReadAll(ctx context.Context, from kafka.Partition, visit func(record.Record)) error {
-	patience := 2 * max(c.TransactionTimeout(), transactionTimeout)
-	doing := "reading topic " + from.Topic
-	listing, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	spans, err := c.OffsetRanges(listing, from.Topic)
-	span, known := spans[from]
-	if !known {
-		return firstError(err, c.explain(kerr.LeaderNotAvailable, doing))
-	}
-	reader, err := c.open(ctx, c.fetching(), []kgo.Opt{
-		kgo.ConsumePartitions(offsets{from.Topic: {from.Number: kgo.NewOffset().AtStart()}}),
-		kgo.FetchIsolationLevel(kgo.ReadCommitted()),
-		kgo.KeepControlRecords(),
-	})
-	if err != nil {
-		return err
-	}
-	defer reader.Close()
-	// End, not Stable: a transaction that is still open may be the one that the offsets came from.
-	for next := span.Start; next < span.End; {
-		polling, cancel := context.WithTimeout(ctx, patience)
-		fetches := reader.PollFetches(polling)
-		cancel()
-		if err := fetches.Err(); errors.Is(err, context.DeadlineExceeded) {
-			return c.explain(kerr.RequestTimedOut, doing)
-		} else if err != nil {
-			return c.explain(err, doing)
-		}
-		for r := range fetches.RecordsAll() {
-			if next = r.Offset + 1; !r.Attrs.IsControl() {
-				visit(imported(r))
-			}
-		}
-	}
-	return nil
 }

@@ -75,6 +75,10 @@ func (c *client) addBuffered(count int) error {
 func (c *client) addFetches(fetches kgo.Fetches) (err error) {
 	fetches.EachPartition(func(p kgo.FetchTopicPartition) {
 		err = kafka.MoreSerious(err, c.explainFetch(p.Topic, p.Partition, p.Err))
+		if loss, truncated := errors.AsType[*kgo.ErrDataLoss](p.Err); truncated {
+			// The stream must hear where the log now ends, even if no record follows.
+			c.delivery.batches = append(c.delivery.batches, kafka.Batch{Partition: kafka.Partition{Topic: p.Topic, Number: p.Partition}, Next: loss.ResetTo, End: loss.ResetTo})
+		}
 		if len(p.Records) > 0 {
 			c.delivery.add(&p)
 		}

@@ -30,15 +30,16 @@ type producer struct {
 type unanswered struct {
 	// cuts counts the produce requests.
 	cuts atomic.Int64
-	// haunted is set by one of any kind, which may yet reach a broker.
-	haunted atomic.Bool
+	// hasUnansweredRequest is set by one of any kind, which may yet reach a broker.
+	hasUnansweredRequest atomic.Bool
 }
 
 func (p *unanswered) OnBrokerE2E(_ kgo.BrokerMetadata, key int16, e2e kgo.BrokerE2E) {
 	if e2e.BytesWritten == 0 || e2e.Err() == nil {
 		return
 	}
-	if p.haunted.Store(true); key == kmsg.Produce.Int16() {
+	p.hasUnansweredRequest.Store(true)
+	if key == kmsg.Produce.Int16() {
 		p.cuts.Add(1)
 	}
 }
@@ -47,10 +48,10 @@ func producing(maxBatch int32) []kgo.Opt {
 	return []kgo.Opt{
 		kgo.RecordPartitioner(kgo.ManualPartitioner()),
 		kgo.ProducerBatchMaxBytes(maxBatch),
-		// The linger keeps a window in one batch. Flush ends it once the windows are buffered.
+		// The linger keeps the records of a Send in one batch. Flush ends it once the batchs are buffered.
 		kgo.ProducerLinger(20 * time.Millisecond),
 		kgo.MaxBufferedRecords(1 << 30),
-		// A leader's move is seen to at once, and anything longer is the core's to wait for. franz-go
+		// A leader's move is seen to at once, and anything longer is the engine's to wait for. franz-go
 		// still retries without limit when it cannot know whether a batch was written.
 		kgo.RecordRetries(2),
 		kgo.UnknownTopicRetries(2),
@@ -90,7 +91,7 @@ func (c *client) openProducer(options []kgo.Opt) (*producer, error) {
 	}
 	p := &producer{}
 	ctx, cancel := context.WithCancel(c.ctx)
-	// The core bounds each window, and only the broker knows a topic's limit.
+	// The engine bounds each batch, and only the broker knows a topic's limit.
 	opened, err := c.open(ctx, nil, slices.Concat(producing(c.maxRequest()), options, []kgo.Opt{kgo.WithHooks(&p.unanswered)}))
 	if err != nil {
 		cancel()
@@ -108,7 +109,8 @@ func (c *client) release(p *producer, retire bool) {
 	if retire && c.producer == p {
 		c.producer = nil
 	}
-	if p.sends--; p.sends == 0 && c.producer != p {
+	p.sends--
+	if p.sends == 0 && c.producer != p {
 		c.discard(p)
 	}
 }

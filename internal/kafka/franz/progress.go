@@ -1,8 +1,10 @@
 package franz
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"math"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -10,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"github.com/twmb/franz-go/pkg/kversion"
 
+	"github.com/spillway-streams/spillway/internal/base/backoff"
 	"github.com/spillway-streams/spillway/internal/kafka"
 )
 
@@ -23,12 +26,16 @@ const (
 	endingBackoff = 2 * time.Millisecond
 )
 
-func transacting(id string) []kgo.Opt {
+func (c *client) transacting(id string) []kgo.Opt {
 	versions := kversion.Stable()
 	// The last versions to name topics, to need AddOffsetsToTxn, and to keep the epoch at a commit.
 	versions.SetMaxKeyVersion(kmsg.TxnOffsetCommit.Int16(), 4)
 	versions.SetMaxKeyVersion(kmsg.EndTxn.Int16(), 4)
-	return []kgo.Opt{kgo.TransactionalID(id), kgo.MaxVersions(versions), kgo.ConcurrentTransactionsBackoff(endingBackoff)}
+	// A commit's records are not searched for one that is too large, so their batches must fit their topic.
+	limit := func(topic string) int32 {
+		return int32(min(cmp.Or(c.subscription.SizeLimits[topic], math.MaxInt32), int(c.maxRequest())))
+	}
+	return []kgo.Opt{kgo.ProducerBatchMaxBytesFn(limit), kgo.TransactionalID(id), kgo.MaxVersions(versions), kgo.ConcurrentTransactionsBackoff(endingBackoff)}
 }
 
 // identity is who a transaction belongs to.
@@ -43,16 +50,12 @@ func identify(ctx context.Context, producer *kgo.Client, name string) (identity,
 	return identity{name, id, epoch}, err
 }
 
-// patiently repeats a request for as long as the coordinator is still ending the last transaction.
-func patiently(ctx context.Context, request func() (code int16, err error)) error {
-	for wait := endingBackoff; ; wait = min(wait*3/2, time.Second) {
+// retryWhileEnding repeats a request for as long as the coordinator is still ending the last transaction.
+func retryWhileEnding(ctx context.Context, request func() (code int16, err error)) error {
+	for tries := 1; ; tries++ {
 		code, err := request()
-		if err = firstError(err, kerr.ErrorForCode(code)); !errors.Is(err, kerr.ConcurrentTransactions) {
-			return err
-		}
-		select {
-		case <-time.After(wait):
-		case <-ctx.Done():
+		err = firstError(err, kerr.ErrorForCode(code))
+		if !errors.Is(err, kerr.ConcurrentTransactions) || !backoff.Sleep(ctx, backoff.Doubling(endingBackoff, time.Second, (tries+1)/2)) {
 			return err
 		}
 	}
@@ -66,10 +69,10 @@ func (c *client) addProgress(ctx context.Context, producer *kgo.Client, owner id
 	if err := c.checkHolder(member); err != nil {
 		return err
 	}
-	records := make([]*kgo.Record, len(commit.Parked))
-	for i := range commit.Parked {
+	records := make([]*kgo.Record, len(commit.Records))
+	for i := range commit.Records {
 		records[i] = new(kgo.Record)
-		export(records[i], &commit.Parked[i], kafka.Partition{Topic: c.subscription.Parking, Number: commit.Parked[i].Partition})
+		export(records[i], &commit.Records[i], kafka.Partition{Topic: commit.Records[i].Topic, Number: commit.Records[i].Partition})
 	}
 	if err := producer.ProduceSync(ctx, records...).FirstErr(); err != nil {
 		return err
@@ -88,7 +91,7 @@ func (c *client) addProgress(ctx context.Context, producer *kgo.Client, owner id
 func (c *client) addOffsets(ctx context.Context, producer *kgo.Client, owner identity, offsets map[kafka.Partition]kafka.Offset, member string, generation int32) error {
 	add := kmsg.NewPtrAddOffsetsToTxnRequest()
 	add.TransactionalID, add.ProducerID, add.ProducerEpoch, add.Group = owner.name, owner.id, owner.epoch, c.subscription.Group
-	err := patiently(ctx, func() (int16, error) {
+	err := retryWhileEnding(ctx, func() (int16, error) {
 		response, err := add.RequestWith(ctx, producer)
 		if err != nil {
 			return 0, err

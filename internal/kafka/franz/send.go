@@ -12,24 +12,23 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/spillway-streams/spillway/handlers"
-	"github.com/spillway-streams/spillway/internal/base/errinfo"
 	"github.com/spillway-streams/spillway/internal/kafka"
 	"github.com/spillway-streams/spillway/record"
 )
 
-// parcel is the client's form of a window. franz-go answers for one record at a time, so it needs no lock.
-type parcel struct {
+// sending is the records of one Send. franz-go answers for one record at a time, so it needs no lock.
+type sending struct {
 	records    []kgo.Record
 	unanswered int
 	// failed is by record, since the order of the answers need not be that of the records.
 	failed map[*kgo.Record]error
 }
 
-var parcels = sync.Pool{New: func() any { return new(parcel) }}
+var sendings = sync.Pool{New: func() any { return new(sending) }}
 
 // pack also reads each record's headers. The cache misses overlap here, and would come one by one in franz-go.
-func pack(to kafka.Partition, records []*record.Record) *parcel {
-	w := parcels.Get().(*parcel)
+func pack(to kafka.Partition, records []*record.Record) *sending {
+	w := sendings.Get().(*sending)
 	w.records, w.unanswered = slices.Grow(w.records[:0], len(records))[:len(records)], len(records)
 	sum := 0
 	for i, r := range records {
@@ -45,7 +44,7 @@ func pack(to kafka.Partition, records []*record.Record) *parcel {
 }
 
 // answer notes a record's result, and reports whether that was the last.
-func (w *parcel) answer(r *kgo.Record, err error) bool {
+func (w *sending) answer(r *kgo.Record, err error) bool {
 	if err != nil {
 		if w.failed == nil {
 			w.failed = map[*kgo.Record]error{}
@@ -56,26 +55,29 @@ func (w *parcel) answer(r *kgo.Record, err error) bool {
 	return w.unanswered == 0
 }
 
-// finish returns how many of the first records were acknowledged, and the next one's error. It recycles the parcel.
-func (w *parcel) finish() (acknowledged int, err error) {
-	acknowledged = len(w.records)
-	for i := 0; w.failed != nil && err == nil; i++ {
-		acknowledged, err = i, w.failed[&w.records[i]]
+// finish returns the result, with the client's own error, and recycles w.
+func (w *sending) finish() kafka.SendResult {
+	result := kafka.SendResult{Acknowledged: len(w.records), LastOffset: -1}
+	for i := 0; w.failed != nil && result.Err == nil; i++ {
+		result.Acknowledged, result.Err = i, w.failed[&w.records[i]]
+	}
+	if result.Acknowledged > 0 {
+		result.LastOffset = w.records[result.Acknowledged-1].Offset
 	}
 	clear(w.records)
 	w.failed = nil
-	parcels.Put(w)
-	return acknowledged, err
+	sendings.Put(w)
+	return result
 }
 
-func (c *client) Send(to kafka.Partition, records []*record.Record, done func(int, error)) {
+func (c *client) Send(to kafka.Partition, records []*record.Record, done func(kafka.SendResult)) {
 	if err := checkTimestamps(records); err != nil {
-		go done(0, c.explain(err, fmt.Sprintf("producing to %s[%d]", to.Topic, to.Number)))
+		go done(kafka.SendResult{LastOffset: -1, Err: c.explain(err, fmt.Sprintf("producing to %s[%d]", to.Topic, to.Number))})
 		return
 	}
 	p, err := c.acquire()
 	if err != nil {
-		go done(0, c.explain(err, "producing"))
+		go done(kafka.SendResult{LastOffset: -1, Err: c.explain(err, "producing")})
 		return
 	}
 	if c.transactional() {
@@ -86,28 +88,31 @@ func (c *client) Send(to kafka.Partition, records []*record.Record, done func(in
 		if !w.answer(r, err) {
 			return
 		}
-		acknowledged, err := w.finish()
-		if err != nil {
-			doing := fmt.Sprintf("producing %d bytes to %s[%d]", records[acknowledged].Size(), to.Topic, to.Number)
-			go func() { done(acknowledged, c.failedToSend(p, cuts, err, doing)) }()
+		result := w.finish()
+		if result.Err != nil {
+			go func() {
+				doing := fmt.Sprintf("producing %d bytes to %s[%d]", records[result.Acknowledged].Size(), to.Topic, to.Number)
+				result.Err = c.failedToSend(p, cuts, result.Err, doing)
+				done(result)
+			}()
 			return
 		}
 		c.txn.wrote.Store(true)
 		c.release(p, false)
-		done(acknowledged, nil)
+		done(result)
 	}
 	for i := range len(records) {
 		p.Produce(context.Background(), &w.records[i], answered)
 	}
 }
 
-// failedToSend ends a send that began when the producer had had so many cuts, and explains its error.
+// failedToSend ends a send that began when the producer had so many requests without an answer, and explains its error.
 func (c *client) failedToSend(p *producer, cuts int64, err error, doing string) error {
 	p.ForceMetadataRefresh()
 	explained := c.explain(err, doing)
 	class := handlers.ClassOf(explained)
-	if class == handlers.ClassOutage && (p.cuts.Load() != cuts || errors.Is(err, kerr.UnknownServerError) || errors.Is(err, kgo.ErrClientClosed) || errors.Is(err, context.Canceled)) {
-		explained = errinfo.Plain(fmt.Errorf("%w: %w", handlers.ErrUnconfirmed, explained))
+	if p.cuts.Load() != cuts || errors.Is(err, kerr.UnknownServerError) || errors.Is(err, kgo.ErrClientClosed) || errors.Is(err, context.Canceled) {
+		explained = kafka.Unconfirmed(explained)
 	}
 	// franz-go never forgets a topic's id, nor a fatal answer to its request for a producer id.
 	stuck := class == handlers.ClassFatal || (class == handlers.ClassOutage && c.transactional())

@@ -8,7 +8,7 @@ import (
 	"github.com/spillway-streams/spillway/record"
 )
 
-func TestAWindowIsAcknowledgedUpToItsFirstFailureWhateverTheOrderOfAnswers(t *testing.T) {
+func TestABatchIsAcknowledgedUpToItsFirstFailureWhateverTheOrderOfAnswers(t *testing.T) {
 	first, later := errors.New("first"), errors.New("later")
 	for _, c := range []struct {
 		results []error
@@ -16,7 +16,7 @@ func TestAWindowIsAcknowledgedUpToItsFirstFailureWhateverTheOrderOfAnswers(t *te
 		err     error
 	}{
 		{[]error{nil, first, nil, later}, 1, first},
-		{[]error{nil, nil, nil, nil}, 4, nil}, // It can get the same parcel again.
+		{[]error{nil, nil, nil, nil}, 4, nil}, // It can get the same sending again.
 		{[]error{first, later, later, nil}, 0, first},
 	} {
 		w := pack(kafka.Partition{Topic: "out"}, []*record.Record{{}, {}, {}, {}})
@@ -25,8 +25,8 @@ func TestAWindowIsAcknowledgedUpToItsFirstFailureWhateverTheOrderOfAnswers(t *te
 				t.Fatalf("answer %d of 4 was taken for the last: %t", answered+1, last)
 			}
 		}
-		if got, err := w.finish(); got != c.want || !errors.Is(err, c.err) {
-			t.Errorf("with %v, %d are acknowledged and then comes %v", c.results, got, err)
+		if got := w.finish(); got.Acknowledged != c.want || !errors.Is(got.Err, c.err) {
+			t.Errorf("with %v, %d are acknowledged and then comes %v", c.results, got.Acknowledged, got.Err)
 		}
 	}
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -82,7 +81,8 @@ func (c *client) rollback(ctx context.Context) error {
 		if err == nil {
 			err = c.begin(ctx, p)
 		}
-		if c.release(p, err != nil); err == nil {
+		c.release(p, err != nil)
+		if err == nil {
 			return nil
 		}
 	}
@@ -91,14 +91,8 @@ func (c *client) rollback(ctx context.Context) error {
 	if err := c.checkInstance(ctx); err != nil {
 		return err
 	}
-	limit := func(topic string) int32 {
-		if topic != "" && topic == c.subscription.Parking {
-			return c.parkingLimit()
-		}
-		return c.maxRequest()
-	}
 	c.mu.Lock()
-	p, err := c.openProducer(slices.Concat(transacting(c.transactionalID()), []kgo.Opt{kgo.ProducerBatchMaxBytesFn(limit)}))
+	p, err := c.openProducer(c.transacting(c.transactionalID()))
 	if err == nil {
 		p.sends++
 	}
@@ -114,7 +108,7 @@ func (c *client) rollback(ctx context.Context) error {
 func (c *client) begin(ctx context.Context, p *producer) error {
 	// The epoch stays the same from one transaction to the next. A request that arrives late would
 	// end the next one half-way, or move its offsets back.
-	if p.haunted.Load() {
+	if p.hasUnansweredRequest.Load() {
 		return errNoTransaction
 	}
 	owner, err := identify(ctx, p.Client, c.transactionalID())
@@ -154,7 +148,7 @@ func (c *client) commitTransaction(ctx context.Context, commit kafka.Commit) (er
 	// The group has accepted the offsets. To be cut off now would only leave the result unknown.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), c.TransactionTimeout())
 	defer cancel()
-	if err = c.end(ctx, p, c.txn.wrote.Load() || len(commit.Parked) > 0); err != nil {
+	if err = c.end(ctx, p, c.txn.wrote.Load() || len(commit.Records) > 0); err != nil {
 		if replaced := c.checkInstance(ctx); replaced != nil {
 			return c.explain(replaced, doing)
 		}
@@ -171,7 +165,7 @@ func (c *client) end(ctx context.Context, p *producer, wrote bool) error {
 		// It holds only offsets, so franz-go would take it for empty.
 		request := kmsg.NewPtrEndTxnRequest()
 		request.TransactionalID, request.ProducerID, request.ProducerEpoch, request.Commit = p.owner.name, p.owner.id, p.owner.epoch, true
-		err = patiently(ctx, func() (int16, error) {
+		err = retryWhileEnding(ctx, func() (int16, error) {
 			response, err := request.RequestWith(ctx, p)
 			if err != nil {
 				return 0, err
@@ -183,7 +177,8 @@ func (c *client) end(ctx context.Context, p *producer, wrote bool) error {
 		return err
 	}
 	c.txn.open.Store(false)
-	if c.txn.wrote.Store(false); p.haunted.Load() || (wrote && c.begin(ctx, p) != nil) {
+	c.txn.wrote.Store(false)
+	if p.hasUnansweredRequest.Load() || (wrote && c.begin(ctx, p) != nil) {
 		c.Abort()
 		_ = c.rollback(ctx) // The commit stands. If this fails, so does the next write, and a Rollback follows.
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/IBM/sarama"
 
 	"github.com/spillway-streams/spillway/handlers"
+	"github.com/spillway-streams/spillway/internal/base/backoff"
 	"github.com/spillway-streams/spillway/internal/base/errinfo"
 	"github.com/spillway-streams/spillway/internal/kafka"
 	"github.com/spillway-streams/spillway/internal/kafka/lease"
@@ -80,12 +81,7 @@ func (c *client) Close(ctx context.Context, vacate bool) {
 
 // pause waits before another try, longer after each, and reports whether ctx is still alive.
 func pause(ctx context.Context, tries int) bool {
-	select {
-	case <-time.After(min(25*time.Millisecond<<min(tries, 8), time.Second)):
-		return true
-	case <-ctx.Done():
-		return false
-	}
+	return backoff.Sleep(ctx, backoff.Doubling(50*time.Millisecond, time.Second, tries))
 }
 
 func signal(c chan struct{}) {

@@ -53,7 +53,7 @@ func (member) Starting(_ context.Context, committed map[kafka.Partition]int64) (
 
 func send(client *client, topic, value string) <-chan error {
 	result := make(chan error, 1)
-	client.Send(kafka.Partition{Topic: topic}, []*record.Record{{Value: []byte(value)}}, func(_ int, err error) { result <- err })
+	client.Send(kafka.Partition{Topic: topic}, []*record.Record{{Value: []byte(value)}}, func(r kafka.SendResult) { result <- r.Err })
 	return result
 }
 

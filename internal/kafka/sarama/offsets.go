@@ -103,7 +103,7 @@ func (c *client) store(ctx context.Context, request *sarama.OffsetCommitRequest,
 }
 
 func (c *client) Commit(ctx context.Context, commit kafka.Commit) error {
-	if len(commit.Parked) > 0 {
+	if len(commit.Records) > 0 {
 		return handlers.Fatal(errinfo.Plain(errors.New("parked records need the default client")))
 	}
 	if err := c.group.CheckInputs(ctx, c, commit.Offsets); err != nil {

@@ -12,9 +12,22 @@ import (
 	"github.com/spillway-streams/spillway/record"
 )
 
-// ReadAll is called for a parking topic that the default client has left. Finishing a parked record
-// takes a transaction, so it fails if the partition still holds one.
-func (c *client) ReadAll(ctx context.Context, from kafka.Partition, visit func(record.Record)) error {
+// ReadLogs is called only for a parking topic that the default client has left. Finishing a parked record
+// takes a transaction, so it fails if a partition still holds one, and otherwise has no records to visit.
+func (c *client) ReadLogs(ctx context.Context, from map[kafka.Partition]int64, visit func([]kafka.Batch)) (err error) {
+	var empty []kafka.Batch
+	for partition := range from {
+		if failed := c.checkNothingParked(ctx, partition); failed != nil {
+			err = kafka.MoreSerious(err, failed)
+		} else {
+			empty = append(empty, kafka.Batch{Partition: partition})
+		}
+	}
+	visit(empty)
+	return err
+}
+
+func (c *client) checkNothingParked(ctx context.Context, from kafka.Partition) error {
 	doing := fmt.Sprintf("reading %s[%d]", from.Topic, from.Number)
 	found, err := c.leaderOf(ctx, from, true)
 	if err != nil {
@@ -44,7 +57,6 @@ func (c *client) ReadAll(ctx context.Context, from kafka.Partition, visit func(r
 			if r.Value == nil {
 				delete(live, string(r.Key))
 			}
-			visit(r)
 		}
 	}
 	if len(live) > 0 {

@@ -12,7 +12,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/spillway-streams/spillway/handlers"
-	"github.com/spillway-streams/spillway/internal/base/errinfo"
 	"github.com/spillway-streams/spillway/internal/kafka"
 	"github.com/spillway-streams/spillway/internal/kafka/lease"
 	"github.com/spillway-streams/spillway/record"
@@ -52,7 +51,7 @@ type lane struct {
 	sequence int32
 }
 
-func (c *client) Send(to kafka.Partition, records []*record.Record, done func(int, error)) {
+func (c *client) Send(to kafka.Partition, records []*record.Record, done func(kafka.SendResult)) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.producer == nil { // Now, so that an Abort that follows cannot miss it.
@@ -64,14 +63,14 @@ func (c *client) Send(to kafka.Partition, records []*record.Record, done func(in
 	go func() {
 		unsure, err := p.write(to, records)
 		if err == nil {
-			done(len(records), nil)
+			done(kafka.SendResult{Acknowledged: len(records), LastOffset: -1})
 			return
 		}
 		err = c.explain(err, fmt.Sprintf("producing %d bytes to %s[%d]", records[0].Size(), to.Topic, to.Number))
-		if handlers.ClassOf(err) == handlers.ClassOutage && (unsure || p.ctx.Err() != nil) {
-			err = errinfo.Plain(fmt.Errorf("%w: %w", handlers.ErrUnconfirmed, err))
+		if unsure || (handlers.ClassOf(err) == handlers.ClassOutage && p.ctx.Err() != nil) {
+			err = kafka.Unconfirmed(err)
 		}
-		done(0, err)
+		done(kafka.SendResult{LastOffset: -1, Err: err})
 	}()
 }
 

@@ -81,8 +81,12 @@ type Progress struct {
 	Pending, Parked int
 	// Oldest is when the oldest pending record that is not parked was fetched. It is zero if there is none.
 	Oldest time.Time
-	Halted bool
-	Cause  *handlers.Failure
+	// LagKnown is false while the partition's end is not known, or Kafka cannot be asked for it.
+	LagKnown bool
+	Halted   bool
+	// Cause is what halts or holds up the partition, if anything does, and Since is when that began.
+	Cause *handlers.Failure
+	Since time.Time
 }
 
 // Stream is one stream's figures.

@@ -1,0 +1,186 @@
+package engine
+
+import (
+	"slices"
+	"sync/atomic"
+
+	"github.com/spillway-streams/spillway/record"
+)
+
+// What records and outputs take in memory beyond their bytes, here and in the client.
+const (
+	workOverhead   = 650
+	headerOverhead = 48
+	parkedOverhead = 250
+	// A record has room for its first output in itself.
+	firstOutputOverhead, outputOverhead = 200, 450
+)
+
+func footprint(r *record.Record) int { return r.Size() + headerOverhead*r.Headers.Len() }
+func parkedSize(w *work) int         { return w.size + parkedOverhead }
+
+// outputCharge returns the memory that a record's output of that size and index takes.
+func outputCharge(size, index int) int {
+	if index == 0 {
+		return size + firstOutputOverhead
+	}
+	return size + outputOverhead
+}
+
+// account says what a record's bytes are waiting for. Each record is in exactly one.
+type account uint8
+
+const (
+	forAttempt account = iota
+	// forWrites waits for acknowledgements, a letter or a handler.
+	forWrites
+	// forFlush has only outputs in sinks' batches left.
+	forFlush
+	// forTransaction waits to enter one, and forCommit is in one.
+	forTransaction
+	forCommit
+	accounts
+)
+
+// charge is what a record has in the budget.
+type charge struct {
+	account account
+	bytes   int
+}
+
+// usage is one input's part of the budget.
+type usage struct {
+	bytes [accounts]int
+	// large is set if the input's last attempt needed the overdraft, so its next waits for that.
+	large bool
+}
+
+// outputs is the bytes that limit the input's further attempts, and buffered those that limit its fetching.
+func (u *usage) outputs() int  { return u.bytes[forWrites] + u.bytes[forTransaction] }
+func (u *usage) buffered() int { return u.bytes[forAttempt] + u.outputs() }
+
+// claim is what a running or successful attempt has taken beyond its allowance.
+type claim struct {
+	bytes int
+	// large is set if the shared pool was too small for it.
+	large bool
+}
+
+// budget keeps a stream's memory within Config.BufferBytes. It is the only code that moves byte counts.
+//
+// A job starts only if its input has room for outputs, and ends when it has used that room. But nobody
+// knows beforehand how much one record will emit, and each partition could be making a huge one at once.
+// So an attempt that passes its allowance claims from a pool of half the limit. If that is empty, one
+// attempt may go on, as the overdraft. Any other is given up, and runs again when the overdraft is free.
+type budget struct {
+	limit int
+	total [accounts]int
+	// parked is the bytes of parked records, and the room that running jobs have to park more.
+	parked int
+	// share and spare are as plan last found them.
+	share, spare int
+
+	claimed   atomic.Int64
+	overdraft atomic.Pointer[work]
+}
+
+// update moves a record's charge to where its state says that it belongs.
+func (b *budget) update(w *work) {
+	if w.from.closed() {
+		return
+	}
+	old, now := w.charge, chargeFor(w)
+	w.charge = now
+	w.from.usage.bytes[old.account] -= old.bytes
+	w.from.usage.bytes[now.account] += now.bytes
+	b.total[old.account] -= old.bytes
+	b.total[now.account] += now.bytes
+}
+
+func chargeFor(w *work) charge {
+	bytes := w.outputBytes + w.letterBytes
+	if w.parked == nil {
+		bytes += w.size
+	}
+	switch {
+	case w.state == finished:
+		return charge{}
+	case w.state == unprocessed:
+		return charge{forAttempt, bytes}
+	case w.state == inTransaction:
+		return charge{forCommit, bytes}
+	case w.pending == 0:
+		return charge{forTransaction, bytes}
+	case w.pending == w.batched:
+		return charge{forFlush, bytes}
+	}
+	return charge{forWrites, bytes}
+}
+
+func (b *budget) closeInput(in *input) {
+	for account, bytes := range in.usage.bytes {
+		b.total[account] -= bytes
+	}
+}
+
+func (b *budget) addParked(bytes int) { b.parked += bytes }
+
+// plan divides the room for outputs among the inputs, before jobs are started.
+//
+// Each has an equal share of half the limit, so that none can starve another. A fetch brings only a
+// few of many partitions, and their shares alone would make for tiny batches, so those that have
+// records also divide what is spare of a quarter of the limit.
+func (b *budget) plan(inputs []*input) {
+	active := 1
+	for _, in := range inputs {
+		if in.next != nil {
+			active++
+		}
+	}
+	b.share = max(b.limit/2/max(len(inputs), 1), 1)
+	b.spare = (b.limit/4 - b.total[forWrites] - b.total[forTransaction]) / active
+	// A record that has stopped its input may wait for an operator. The others must not wait with it.
+	if w := b.overdraft.Load(); w != nil && !w.wanted() {
+		b.overdraft.CompareAndSwap(w, nil)
+	}
+}
+
+// outputRoom returns the bytes of outputs and letters that the input's next job may make.
+func (b *budget) outputRoom(in *input) int {
+	if in.usage.large && b.overdraft.Load() != nil {
+		return 0
+	}
+	return max(b.share-in.usage.outputs(), b.spare)
+}
+
+// allowance is the bytes of outputs that an attempt may make without a claim. Its source is within
+// the limit already, so a multiple of that is bounded too.
+func (b *budget) allowance(w *work) int { return 4*w.size + b.limit/1024 }
+
+// claim takes more room for a running attempt, and reports whether it may go on. It is called from jobs.
+func (b *budget) claim(w *work, bytes int) bool {
+	w.claim.bytes += bytes
+	if b.claimed.Add(int64(bytes)) <= int64(b.limit/2) {
+		return true
+	}
+	w.claim.large = true
+	return b.overdraft.Load() == w || b.overdraft.CompareAndSwap(nil, w)
+}
+
+// release gives back what a record's attempt has claimed. Whoever owns its result may call it.
+func (b *budget) release(w *work) {
+	if w.claim.bytes > 0 {
+		b.claimed.Add(-int64(w.claim.bytes))
+		w.claim = claim{}
+	}
+	if b.overdraft.Load() == w {
+		b.overdraft.CompareAndSwap(w, nil)
+	}
+}
+
+// waitsForFlush reports whether records that cannot finish before a sink's flush are taking the room of new ones.
+func (b *budget) waitsForFlush(inputs []*input) bool {
+	large := b.overdraft.Load()
+	return b.total[forTransaction] >= b.limit/8 || (large != nil && large.state != unprocessed) ||
+		slices.ContainsFunc(inputs, func(in *input) bool { return in.usage.bytes[forTransaction] >= max(b.share, 1) })
+}

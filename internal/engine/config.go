@@ -1,0 +1,100 @@
+package engine
+
+import (
+	"time"
+
+	"github.com/spillway-streams/spillway/handlers"
+	"github.com/spillway-streams/spillway/internal/engine/policy"
+	"github.com/spillway-streams/spillway/internal/engine/produce"
+	"github.com/spillway-streams/spillway/internal/graph"
+	"github.com/spillway-streams/spillway/internal/kafka"
+	"github.com/spillway-streams/spillway/internal/observe/counters"
+	"github.com/spillway-streams/spillway/internal/observe/tracing"
+	"github.com/spillway-streams/spillway/record"
+)
+
+// Config describes one stream. Every default has been filled in.
+type Config struct {
+	Graph  *graph.Stream
+	Env    handlers.SinkEnv
+	Policy handlers.Policy
+	// HaltPartition makes a Fail decision stop only the record's partition.
+	HaltPartition bool
+	// ExactlyOnce writes outputs and Kafka letters in transactions, with the offsets.
+	ExactlyOnce bool
+	// RerunAfterRefusal is for an ExactlyOnce stream whose results depend on earlier records, as they
+	// do with state. When a refused record is skipped or dead-lettered, its task runs again from its last commit.
+	RerunAfterRefusal                  bool
+	CommitInterval, TransactionTimeout time.Duration
+	// Concurrency, if above 1, is how many records may be attempted at once.
+	Concurrency int
+	// Hash, modulo the number of partitions, is the partition of a key.
+	Hash func(key []byte) uint32
+	// TypeOf gives a record's message type if it is set, and otherwise the header named TypeHeader does.
+	TypeHeader string
+	TypeOf     func(record.Record) string
+	// BufferBytes limits the memory that records take, parked ones aside.
+	BufferBytes int
+
+	// Inputs are the topics that the stream reads: its source, and then its redrive topic if it has one.
+	Inputs []kafka.Topic
+	// Parking is the parking topic, if there is one, and ParkingLimit is its max.message.bytes.
+	Parking      kafka.Topic
+	ParkingLimit int
+
+	// Decisions and Tolerance outlive the engine.
+	Decisions *Decisions
+	Tolerance *policy.Tolerance
+
+	Tally *counters.Stream
+	// Tracer is nil if there is none.
+	Tracer *tracing.Tracer
+	// Sample is told how long some of the attempts took. Like Now, it is called from Jobs too.
+	Sample func(counters.Labels, time.Duration)
+	Now    func() time.Time
+	Seed   uint64
+	// CheckInvariants makes each Step check them, as it always does in a race build.
+	CheckInvariants bool
+}
+
+// Effects is what the caller must do after a Step.
+type Effects struct {
+	// Restores are logs to read, each answered with Restored.
+	Restores []*Restore
+	// Jobs are each run once, and then given to Finish.
+	Jobs []*Job
+	// Abort says to give up the batches in flight, before any of Batches is sent. They may hold
+	// outputs of a partition that is now another member's, and must not overtake that member's.
+	Abort bool
+	// Batches are each sent, and answered with Sent.
+	Batches []*produce.Batch
+	// Rollback says to abort any transaction that is open, and is answered with RolledBack.
+	Rollback bool
+	// Commit is answered with Committed. Under ExactlyOnce it ends the transaction.
+	Commit *CommitRequest
+	// LookUps are topics to ask the cluster about, each answered with Resolved.
+	LookUps []string
+	// Resume and then Pause are applied to fetching.
+	Resume, Pause []kafka.Partition
+	// Seek says to call Seeks, and Fetch whether there is room for more records.
+	Seek, Fetch bool
+	// Events are for observers and logs.
+	Events []Event
+	// Wake is when to call Step again if nothing happens before. Zero means never.
+	Wake time.Time
+}
+
+// Event is a failure and what was done about it. Waiting is reported as a Retry.
+type Event struct {
+	Failure  *handlers.Failure
+	Decision handlers.Decision
+}
+
+// Assignment is where a partition starts.
+type Assignment struct {
+	Partition kafka.Partition
+	// Position is the offset that reading starts at, and End the last stable one. Each is -1 if unknown.
+	Position, End int64
+	// Committed is the group's offset.
+	Committed kafka.Offset
+}

@@ -1,0 +1,82 @@
+package franz
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/spillway-streams/spillway/internal/kafka"
+)
+
+func (c *client) ReadLogs(ctx context.Context, from map[kafka.Partition]int64, visit func([]kafka.Batch)) error {
+	topics := slices.Sorted(maps.Keys(byTopic(slices.Collect(maps.Keys(from)))))
+	doing := "reading topic " + strings.Join(topics, ", ")
+	listing, cancel := context.WithTimeout(ctx, kafka.RequestTimeout)
+	defer cancel()
+	ranges, rangeErr := c.OffsetRanges(listing, topics...)
+
+	var leaderless error
+	var empty []kafka.Batch
+	starts, ends := offsets{}, map[kafka.Partition]int64{}
+	for partition, offset := range from {
+		// The reading goes to End and not Stable. A transaction that is still open may be the one that the group's offsets came from.
+		switch r, known := ranges[partition]; {
+		case !known:
+			leaderless = firstError(rangeErr, c.explain(kerr.LeaderNotAvailable, doing))
+		case max(offset, r.Start) >= r.End:
+			empty = append(empty, kafka.Batch{Partition: partition, Next: r.End, End: r.End})
+		default:
+			if starts[partition.Topic] == nil {
+				starts[partition.Topic] = map[int32]kgo.Offset{}
+			}
+			starts[partition.Topic][partition.Number], ends[partition] = kgo.NewOffset().At(max(offset, r.Start)), r.End
+		}
+	}
+	visit(empty)
+	return firstError(c.explain(c.readTo(ctx, starts, ends, visit), doing), leaderless)
+}
+
+// readTo reads each partition in ends, with a client of its own.
+func (c *client) readTo(ctx context.Context, starts offsets, ends map[kafka.Partition]int64, visit func([]kafka.Batch)) error {
+	if len(ends) == 0 {
+		return nil
+	}
+	reader, err := c.open(ctx, c.fetching(), []kgo.Opt{kgo.ConsumePartitions(starts), kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.KeepControlRecords()})
+	if err != nil {
+		return err
+	}
+	defer reader.Close()
+	for len(ends) > 0 {
+		// This is long enough for a crashed member's transaction to time out.
+		polling, cancel := context.WithTimeout(ctx, 2*max(c.TransactionTimeout(), transactionTimeout))
+		fetches := reader.PollRecords(polling, maxDeliveryRecords)
+		cancel()
+		if err := fetches.Err(); errors.Is(err, context.DeadlineExceeded) {
+			return kerr.RequestTimedOut
+		} else if err != nil {
+			return err
+		}
+		var read delivery
+		fetches.EachPartition(func(p kgo.FetchTopicPartition) {
+			if _, wanted := ends[kafka.Partition{Topic: p.Topic, Number: p.Partition}]; wanted && len(p.Records) > 0 {
+				read.add(&p)
+			}
+		})
+		for i, batch := range read.batches {
+			read.batches[i].End = ends[batch.Partition]
+		}
+		for _, batch := range read.batches {
+			if batch.Next >= batch.End {
+				delete(ends, batch.Partition)
+				reader.RemoveConsumePartitions(byTopic([]kafka.Partition{batch.Partition}))
+			}
+		}
+		visit(read.batches)
+	}
+	return nil
+}

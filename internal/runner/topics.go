@@ -1,0 +1,222 @@
+package runner
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/spillway-streams/spillway/handlers"
+	"github.com/spillway-streams/spillway/internal/base/backoff"
+	"github.com/spillway-streams/spillway/internal/base/errinfo"
+	"github.com/spillway-streams/spillway/internal/graph"
+	"github.com/spillway-streams/spillway/internal/kafka"
+)
+
+const (
+	sizeSetting = "max.message.bytes"
+	// kafkaLimit is Kafka's default for sizeSetting.
+	kafkaLimit = 1048588
+	// ownTopicLimit is the least sizeSetting of a topic that Spillway creates. It is well above
+	// Kafka's default because a record that its producer compressed is larger when written again.
+	ownTopicLimit = 8 << 20
+	// diagnosticRoom is what such a topic allows beyond the source's limit.
+	diagnosticRoom = 1 << 20
+	// maxEnvelope keeps a parked record within a request, which brokers and clients limit to 100 MiB.
+	maxEnvelope = 64 << 20
+)
+
+// topics is what the cluster says about the topics that a session reads.
+type topics struct {
+	// inputs are the source, and then the redrive topic if there is one.
+	inputs []kafka.Topic
+	// parking is the zero value if there is no topic named parkingName.
+	parking      kafka.Topic
+	parkingName  string
+	parkingLimit int
+}
+
+// ensureTopics checks the topics that the stream needs, and creates those of its own that are missing.
+func ensureTopics(ctx context.Context, admin kafka.Admin, plan *Plan) (t topics, err error) {
+	cfg := &plan.Core
+	source, err := findUserTopics(ctx, admin, cfg.Graph)
+	if err != nil {
+		return t, err
+	}
+	sourceLimit, err := sizeLimit(ctx, admin, source.Name)
+	if err != nil {
+		return t, err
+	}
+	t.inputs, t.parkingName = []kafka.Topic{source}, cfg.Env.Group+".parked"
+	if cfg.Policy.Parking != nil {
+		t.parkingName = cfg.Policy.Parking.Topic
+	}
+	for _, spec := range plan.Topics {
+		topic, err := ensure(ctx, admin, cfg.Env.Logger, spec, source.Partitions, sourceLimit)
+		switch isRedrive := cfg.Policy.Redrive != nil && spec.Name == cfg.Policy.Redrive.Topic; {
+		case err != nil:
+			return t, err
+		case isRedrive && topic.Partitions > source.Partitions:
+			return t, fmt.Errorf("redrive topic %s has %d partitions and the source %d, so some would never be read; create it again with at most %[3]d",
+				topic.Name, topic.Partitions, source.Partitions)
+		case isRedrive:
+			t.inputs = append(t.inputs, topic)
+		case spec.Name == t.parkingName:
+			t.parking = topic
+			if topic.Partitions < source.Partitions {
+				cfg.Env.Logger.Warn("the parking topic has fewer partitions than the source; on the others, retries block until you add them",
+					"topic", topic.Name, "partitions", topic.Partitions, "wanted", source.Partitions)
+			}
+		}
+	}
+	if err = t.completeParking(ctx, admin); err == nil && plan.StartAtEnd {
+		err = admin.StartAtEnd(ctx, cfg.Env.Group, source.Name)
+	}
+	return t, err
+}
+
+// completeParking finds the parking topic's size limit. It also finds a topic that is left from before
+// parking was switched off, since records that are still parked must run all the same.
+func (t *topics) completeParking(ctx context.Context, admin kafka.Admin) error {
+	if t.parking.Name == "" {
+		left := admin.Topics(ctx, t.parkingName)[0]
+		if handlers.ClassOf(left.Err) == handlers.ClassOutage {
+			return left.Err
+		} else if left.Err != nil {
+			return nil
+		}
+		t.parking = left
+	}
+	limit, err := sizeLimit(ctx, admin, t.parkingName)
+	t.parkingLimit = min(limit, maxEnvelope)
+	return err
+}
+
+func errNewPartitions(topic string) error {
+	return errinfo.Plain(fmt.Errorf("%w: topic %s has new partitions", kafka.ErrRejoin, topic))
+}
+
+// checkUnchanged returns an error if a topic has been recreated, or has partitions that the session does not know of.
+func (t *topics) checkUnchanged(ctx context.Context, admin kafka.Admin) error {
+	known := slices.DeleteFunc(append(slices.Clone(t.inputs), t.parking), func(topic kafka.Topic) bool { return topic.Name == "" })
+	now := lookUp(ctx, admin, kafka.Names(known)...)
+	if err := kafka.CheckIDs(known, now); err != nil {
+		return err
+	}
+	for i := 1; i < len(known); i++ { // The group sees to the source's new partitions.
+		if now[i].Partitions > known[i].Partitions {
+			return errNewPartitions(now[i].Name)
+		}
+	}
+	return nil
+}
+
+// checkParking notices a parking topic, or partitions of it, that another member has used since
+// this session began, as in a rolling deploy that turns parking on.
+func (t *topics) checkParking(ctx context.Context, admin kafka.Admin) error {
+	now := admin.Topics(ctx, t.parkingName)[0]
+	if now.Err == nil && now.Partitions > t.parking.Partitions {
+		return errNewPartitions(now.Name)
+	} else if handlers.ClassOf(now.Err) == handlers.ClassOutage {
+		return now.Err
+	}
+	return nil
+}
+
+// findUserTopics returns the source, or an error that names every topic that the user must create.
+func findUserTopics(ctx context.Context, admin kafka.Admin, stream *graph.Stream) (kafka.Topic, error) {
+	wanted := []string{stream.Topic()}
+	for _, node := range stream.Nodes(graph.To) {
+		if !slices.Contains(wanted, node.Topic) {
+			wanted = append(wanted, node.Topic)
+		}
+	}
+	topics := lookUp(ctx, admin, wanted...)
+	var missing []error
+	for i, topic := range topics {
+		switch {
+		case topic.Err == nil:
+		case !errors.Is(topic.Err, handlers.ErrUnknownTopic):
+			return kafka.Topic{}, topic.Err
+		case i == 0:
+			missing = append(missing, fmt.Errorf("source %w; create it, or correct its name", topic.Err))
+		default:
+			missing = append(missing, fmt.Errorf("destination %w; create it, since Spillway creates only its own topics", topic.Err))
+		}
+	}
+	return topics[0], errors.Join(missing...)
+}
+
+// lookUp gives topics that were just created a moment to reach every broker's metadata.
+func lookUp(ctx context.Context, admin kafka.Admin, names ...string) []kafka.Topic {
+	const tries, interval = 6, 200 * time.Millisecond
+	for try := 1; ; try++ {
+		topics := admin.Topics(ctx, names...)
+		if try == tries || !slices.ContainsFunc(topics, func(t kafka.Topic) bool { return errors.Is(t.Err, handlers.ErrUnknownTopic) }) {
+			return topics
+		}
+		backoff.Sleep(ctx, interval)
+	}
+}
+
+// settings returns none if the stream may not read them.
+func settings(ctx context.Context, admin kafka.Admin, topic string) (map[string]string, error) {
+	found, err := admin.Settings(ctx, topic)
+	if handlers.ClassOf(err) == handlers.ClassOutage {
+		return nil, err
+	}
+	return found, nil
+}
+
+func sizeLimit(ctx context.Context, admin kafka.Admin, topic string) (int, error) {
+	found, err := settings(ctx, admin, topic)
+	if limit, parseErr := strconv.Atoi(found[sizeSetting]); parseErr == nil {
+		return limit, nil
+	}
+	return kafkaLimit, err
+}
+
+// ensure creates one of Spillway's own topics, or warns if the one that exists could lose records.
+func ensure(ctx context.Context, admin kafka.Admin, logger *slog.Logger, spec handlers.TopicSpec, partitions int32, sourceLimit int) (kafka.Topic, error) {
+	topic := admin.Topics(ctx, spec.Name)[0]
+	if topic.Err == nil {
+		return topic, warnIfRisky(ctx, admin, logger, spec, sourceLimit)
+	}
+	if !errors.Is(topic.Err, handlers.ErrUnknownTopic) {
+		return topic, topic.Err
+	}
+	if spec.Partitions == 0 {
+		spec.Partitions = partitions
+	}
+	given := spec.Settings
+	spec.Settings = map[string]string{sizeSetting: strconv.Itoa(min(max(sourceLimit+diagnosticRoom, ownTopicLimit), 1<<31-1))}
+	maps.Copy(spec.Settings, given)
+	if err := admin.Create(ctx, spec); handlers.ClassOf(err) == handlers.ClassOutage {
+		return topic, err
+	} else if err != nil {
+		return topic, errinfo.Plain(fmt.Errorf("%w; create it by hand, with %d partitions and the settings %v", err, spec.Partitions, spec.Settings))
+	}
+	logger.Info("topic created", "topic", spec.Name, "partitions", spec.Partitions)
+	topic = lookUp(ctx, admin, spec.Name)[0]
+	return topic, handlers.Outage(topic.Err)
+}
+
+func warnIfRisky(ctx context.Context, admin kafka.Admin, logger *slog.Logger, spec handlers.TopicSpec, sourceLimit int) error {
+	actual, err := settings(ctx, admin, spec.Name)
+	warn := func(setting, wanted, risk string) {
+		logger.Warn("a topic has a risky setting", "topic", spec.Name, "setting", setting, "value", actual[setting], "wanted", wanted, "risk", risk)
+	}
+	for _, setting := range []string{"cleanup.policy", "retention.ms", "retention.bytes"} {
+		if wanted, has := spec.Settings[setting], actual[setting]; wanted != "" && has != "" && wanted != has {
+			warn(setting, wanted, "Kafka may delete records that nobody has dealt with")
+		}
+	}
+	if limit, parseErr := strconv.Atoi(actual[sizeSetting]); parseErr == nil && limit <= sourceLimit && spec.Settings[sizeSetting] == "" {
+		warn(sizeSetting, strconv.Itoa(sourceLimit+diagnosticRoom), "the source's largest records will not fit")
+	}
+	return err
+}
