@@ -78,7 +78,7 @@ func (c *watchedConn) Close() error {
 func (m *leased) writeUntilRefused() (result chan error) {
 	kafkatest.Eventually(m.t, "a write is refused", func() bool {
 		result = make(chan error, 1)
-		m.client.Send(kafka.Partition{Topic: m.out}, []*record.Record{{}}, func(_ int, err error) { result <- err })
+		m.client.Send(kafka.Partition{Topic: m.out}, []*record.Record{{}}, func(r kafka.SendResult) { result <- r.Err })
 		m.client.Flush()
 		select {
 		case <-m.dropped:
@@ -182,7 +182,7 @@ func TestAWriteWaitsOutARebalanceThatOutlastsTheSession(t *testing.T) {
 		err, want := <-result, m.acknowledged+1
 		if errors.Is(err, lease.ErrUnanswered) {
 			kafkatest.Eventually(t, "the write succeeds", func() bool {
-				m.client.Send(kafka.Partition{Topic: m.out}, []*record.Record{{}}, func(_ int, err error) { result <- err })
+				m.client.Send(kafka.Partition{Topic: m.out}, []*record.Record{{}}, func(r kafka.SendResult) { result <- r.Err })
 				err = <-result
 				return !errors.Is(err, lease.ErrUnanswered)
 			})
