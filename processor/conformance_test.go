@@ -60,6 +60,9 @@ var conformance = []func(*testing.T){
 	TestALoneBadRecordIsCommittedAndNotRepeated,
 	TestOutcomesAndFailuresAreFlushedAtStop,
 	TestPartitionsRunAtOnceAndHandlersOneAtATime,
+	TestClassifyAndMessageTypeMayCallTheApp,
+	TestASlowClassifyHoldsUpNoOtherPartition,
+	TestSkipIsRefusedForARecordWhoseLetterWasRefused,
 
 	TestTheCommitWaitsForALetter,
 	TestALetterReachesATopicWithFewerPartitions,
@@ -101,6 +104,8 @@ var conformance = []func(*testing.T){
 	TestConcurrencyIsReachedNeverExceededAndKeepsEachKeysOrder,
 	TestAConcurrentRetryHoldsUpItsKeyAndTheCommitThroughARebalance,
 	TestAConcurrentFailLetsEarlierRecordsFinishAndCancelsLaterOnes,
+	TestNoOffsetIsCommittedToARedriveTopicThatWasJustRecreated,
+	TestTheLetterOfAWriteThatHadNoAnswerSaysThatItsOutputMayExist,
 }
 
 func TestOnSarama(t *testing.T) {
@@ -126,6 +131,8 @@ var onlyAtLeastOnce = []func(*testing.T){
 	TestConcurrencyIsReachedNeverExceededAndKeepsEachKeysOrder,
 	TestAConcurrentRetryHoldsUpItsKeyAndTheCommitThroughARebalance,
 	TestAConcurrentFailLetsEarlierRecordsFinishAndCancelsLaterOnes,
+	TestNoOffsetIsCommittedToARedriveTopicThatWasJustRecreated,
+	TestTheLetterOfAWriteThatHadNoAnswerSaysThatItsOutputMayExist,
 }
 
 // TestUnderExactlyOnce shows that transactions break no other promise.

@@ -1,4 +1,4 @@
-// Package graph is a topology with its types erased: what package topology builds and the core runs.
+// Package graph is a topology with its types erased: what package topology builds and the engine runs.
 // It does no I/O.
 package graph
 

@@ -97,7 +97,7 @@ func TestAnOutputThatWouldGetAnotherTimeIsRefused(t *testing.T) {
 		out, client := c.Topic("out", 1), dial(t, c.Brokers)
 		send := func(stamp time.Time) error {
 			result := make(chan error, 1)
-			client.Send(kafka.Partition{Topic: out}, []*record.Record{{Timestamp: stamp}}, func(_ int, err error) { result <- err })
+			client.Send(kafka.Partition{Topic: out}, []*record.Record{{Timestamp: stamp}}, func(r kafka.SendResult) { result <- r.Err })
 			return <-result
 		}
 		for _, stamp := range []time.Time{time.UnixMilli(micros), time.UnixMilli(-micros), time.Date(2263, 1, 1, 0, 0, 0, 0, time.UTC)} {

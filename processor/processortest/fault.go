@@ -105,7 +105,8 @@ func (d *Driver) withFaults(stream *graph.Stream) *graph.Stream {
 			if a.Stage == handlers.StageProduce {
 				return
 			}
-			if hit = d.match(a.Stage, a.Node.Name, a.Source); hit != nil {
+			hit = d.match(a.Stage, a.Node.Name, a.Source)
+			if hit != nil {
 				panic(hit) // It leaves the node that was about to run.
 			}
 		}

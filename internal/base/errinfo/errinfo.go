@@ -63,7 +63,8 @@ func Sound(err error) (sound error) {
 	}
 	depth := 0
 	for inner := err; inner != nil; inner = errors.Unwrap(inner) {
-		if depth++; depth > maxDepth*maxDepth {
+		depth++
+		if depth > maxDepth*maxDepth {
 			return fmt.Errorf("a %T was returned as an error, and it wraps itself", err)
 		}
 	}

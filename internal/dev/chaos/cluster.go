@@ -93,7 +93,8 @@ func freeAddresses(n int) ([]string, error) {
 			continue
 		}
 		defer func() { _ = listener.Close() }()
-		if addresses = append(addresses, listener.Addr().String()); len(addresses) == n {
+		addresses = append(addresses, listener.Addr().String())
+		if len(addresses) == n {
 			return addresses, nil
 		}
 	}

@@ -141,7 +141,8 @@ func (m *member) start(ctx context.Context) error {
 	m.lives = append(m.lives, l)
 	go func() {
 		defer close(l.judged)
-		if <-l.done; !l.asked.Load() {
+		<-l.done
+		if !l.asked.Load() {
 			m.trial.violated("%s exited unasked (%v); %s", m.name, l.err, m.lastWords())
 			m.trial.exits.Add(1)
 		}

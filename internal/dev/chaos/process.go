@@ -26,7 +26,8 @@ func spawn(cmd *exec.Cmd, log string) (*process, error) {
 		return nil, err
 	}
 	defer func() { _ = file.Close() }()
-	if cmd.Stderr = file; cmd.Stdout == nil {
+	cmd.Stderr = file
+	if cmd.Stdout == nil {
 		cmd.Stdout = file
 	}
 	// Its own group keeps Ctrl-C from looking like a crash. Pdeathsig covers even kill -9 of this process.

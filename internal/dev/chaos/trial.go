@@ -118,7 +118,8 @@ func (t *trial) run(ctx context.Context) (*result, error) {
 	if err != nil {
 		fail(err)
 	}
-	if <-calm; ctx.Err() != nil {
+	<-calm
+	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
 	}
 	t.note("the load ends, after %d records", sent)
@@ -157,7 +158,8 @@ func (t *trial) createTopics(ctx context.Context) error {
 			ends, err := kadm.NewClient(client).ListEndOffsets(ctx, append([]string{t.names.Source}, t.names.Outputs...)...)
 			return errors.Join(err, ends.Error())
 		})
-		if client.Close(); err != nil {
+		client.Close()
+		if err != nil {
 			return err
 		}
 	}

@@ -160,7 +160,8 @@ func (c *client) Commit(ctx context.Context, commit kafka.Commit) error {
 	}
 	var failed error
 	c.consumer.CommitOffsetsSync(ctx, epochOffsets(positions), func(_ *kgo.Client, _ *kmsg.OffsetCommitRequest, response *kmsg.OffsetCommitResponse, err error) {
-		if failed = err; err != nil {
+		failed = err
+		if err != nil {
 			return
 		}
 		for _, topic := range response.Topics {

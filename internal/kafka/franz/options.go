@@ -75,7 +75,8 @@ func CheckOptions(cfg Config) []error {
 	}
 	for i, opt := range cfg.Options {
 		own, err := judge(opt)
-		if mistakes = append(mistakes, own...); err != nil {
+		mistakes = append(mistakes, own...)
+		if err != nil {
 			mistakes = append(mistakes, fmt.Errorf("option %d is refused, as invalid or as Spillway's own to set: %w", i+1, err))
 		}
 	}

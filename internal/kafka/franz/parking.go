@@ -12,7 +12,7 @@ import (
 	"github.com/spillway-streams/spillway/internal/kafka"
 )
 
-// parkingProducer writes envelopes in transactions.
+// parkingProducer writes the records of a commit in a transaction, for a stream that has no other transactions.
 type parkingProducer struct {
 	mu     sync.Mutex
 	id     string

@@ -103,7 +103,8 @@ func (c *client) lookUpAt(ctx context.Context, address string, names []string) (
 			topics[name] = &topic{err: codeOf(sarama.ErrLeaderNotAvailable)}
 		}
 		// Names can come from records, so those of no topic are not kept.
-		if k.topics[name] = topics[name]; topics[name].err != nil {
+		k.topics[name] = topics[name]
+		if topics[name].err != nil {
 			delete(k.topics, name)
 		}
 	}

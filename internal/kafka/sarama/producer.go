@@ -17,10 +17,10 @@ import (
 	"github.com/spillway-streams/spillway/record"
 )
 
-// refusalTries lets a leader's move be seen to at once. Anything longer is the core's to wait for.
+// refusalTries lets a leader's move be seen to at once. Anything longer is the engine's to wait for.
 const refusalTries = 3
 
-// producer writes each window as one idempotent batch, which a broker takes or refuses whole.
+// producer writes the records of each Send as one idempotent batch, which a broker takes or refuses whole.
 // An Abort replaces it.
 type producer struct {
 	client *client
@@ -28,12 +28,12 @@ type producer struct {
 	cancel context.CancelFunc
 	pool   *pool
 
-	// naming guards identity, which is what a lane that has none takes.
+	// naming guards identity, which is what a sequence that has none takes.
 	naming   sync.Mutex
 	identity *identity
 
-	mu    sync.Mutex
-	lanes map[kafka.Partition]*lane
+	mu        sync.Mutex
+	sequences map[kafka.Partition]*sequence
 	// waiting has an entry for each broker that has a request in progress.
 	waiting map[string][]*parcel
 }
@@ -44,18 +44,18 @@ type identity struct {
 	epoch int16
 }
 
-// lane numbers the batches for one partition. It is locked for the whole of a send.
-type lane struct {
+// sequence numbers the batches for one partition. It is locked for the whole of a send.
+type sequence struct {
 	sync.Mutex
 	identity *identity
-	sequence int32
+	next     int32
 }
 
 func (c *client) Send(to kafka.Partition, records []*record.Record, done func(kafka.SendResult)) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.producer == nil { // Now, so that an Abort that follows cannot miss it.
-		c.producer = &producer{client: c, pool: c.newPool(), lanes: map[kafka.Partition]*lane{}, waiting: map[string][]*parcel{}}
+		c.producer = &producer{client: c, pool: c.newPool(), sequences: map[kafka.Partition]*sequence{}, waiting: map[string][]*parcel{}}
 		c.producer.ctx, c.producer.cancel = context.WithCancel(c.ctx)
 		c.producer.pool.guard = c.guard
 	}
@@ -102,13 +102,13 @@ func (p *producer) write(to kafka.Partition, records []*record.Record) (unsure b
 	if err := s.fill(records, p.client.config); err != nil {
 		return false, err
 	}
-	l := p.lane(to)
+	l := p.sequenceOf(to)
 	l.Lock()
 	defer l.Unlock()
 	for tries := 1; ; tries++ {
 		sent, err := p.attempt(l, to, s, tries > 1)
 		if err == nil || errors.Is(err, sarama.ErrDuplicateSequenceNumber) {
-			l.sequence = int32((int64(l.sequence) + int64(len(records))) & math.MaxInt32)
+			l.next = int32((int64(l.next) + int64(len(records))) & math.MaxInt32)
 			return false, nil
 		}
 		if isAny(err, sarama.ErrOutOfOrderSequenceNumber, sarama.ErrUnknownProducerID, sarama.ErrInvalidProducerEpoch, sarama.ErrInvalidProducerIDMapping, sarama.ErrProducerFenced) {
@@ -143,7 +143,7 @@ func refusedWhole(err error) bool {
 }
 
 // attempt reports whether any of the batch may have reached the broker.
-func (p *producer) attempt(l *lane, to kafka.Partition, s *slab, fresh bool) (sent bool, err error) {
+func (p *producer) attempt(l *sequence, to kafka.Partition, s *slab, fresh bool) (sent bool, err error) {
 	found, err := p.client.leaderOf(p.ctx, to, fresh)
 	if err != nil {
 		return false, err
@@ -153,27 +153,27 @@ func (p *producer) attempt(l *lane, to kafka.Partition, s *slab, fresh bool) (se
 			return false, err
 		}
 	}
-	s.batch.ProducerID, s.batch.ProducerEpoch, s.batch.FirstSequence = l.identity.id, l.identity.epoch, l.sequence
+	s.batch.ProducerID, s.batch.ProducerEpoch, s.batch.FirstSequence = l.identity.id, l.identity.epoch, l.next
 	return p.post(found.address, &parcel{to: to, slab: s})
 }
 
-func (p *producer) lane(to kafka.Partition) *lane {
+func (p *producer) sequenceOf(to kafka.Partition) *sequence {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.lanes[to] == nil {
-		p.lanes[to] = &lane{}
+	if p.sequences[to] == nil {
+		p.sequences[to] = &sequence{}
 	}
-	return p.lanes[to]
+	return p.sequences[to]
 }
 
-// retire has a lane start again under an id that it has never used. Other lanes keep theirs.
-func (p *producer) retire(l *lane) {
+// retire has a sequence start again under an id that it has never used. Other partitions keep theirs.
+func (p *producer) retire(l *sequence) {
 	p.naming.Lock()
 	defer p.naming.Unlock()
 	if p.identity == l.identity {
 		p.identity = nil
 	}
-	l.identity, l.sequence = nil, 0
+	l.identity, l.next = nil, 0
 }
 
 func (p *producer) identify() (*identity, error) {

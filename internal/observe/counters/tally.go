@@ -1,4 +1,4 @@
-// Package counters holds one stream's figures as plain integers. The core writes them, and metrics and
+// Package counters holds one stream's figures as plain integers. The engine writes them, and metrics and
 // status read them from any goroutine. Counts outlive assignments and restarts, and their number is bounded.
 package counters
 

@@ -129,7 +129,8 @@ func (in *instruments) observeRecords(o metric.Observer, s *Source) {
 			o.ObserveInt64(in.returned, counts.Returned, plain)
 		}
 		for outcome, count := range counts.Ended {
-			if totals[outcome] += count; count > 0 {
+			totals[outcome] += count
+			if count > 0 {
 				o.ObserveInt64(in.records, count, s.ofRecord(counts.Labels, metrics.OutcomeKey.String(counters.Outcome(outcome).String())))
 			}
 		}

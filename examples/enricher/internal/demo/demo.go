@@ -57,7 +57,8 @@ type flakyService struct {
 func (s *flakyService) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.calls++; s.calls > 5 && s.calls <= 8 {
+	s.calls++
+	if s.calls > 5 && s.calls <= 8 {
 		w.WriteHeader(http.StatusServiceUnavailable)
 		return
 	}

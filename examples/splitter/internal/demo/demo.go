@@ -31,7 +31,8 @@ func Run(ctx context.Context, out io.Writer, build Build) error {
 		return err
 	}
 	f := &feed{server: server}
-	if f.fill(); f.err != nil {
+	f.fill()
+	if f.err != nil {
 		return f.err
 	}
 	return stage.Run(ctx, out, stage.Play{Topology: topo, Config: config, Records: f.records, Topics: []stage.Topic{

@@ -109,7 +109,8 @@ func (l *ledger) source(r *kgo.Record) error {
 	e := entry{found: true, partition: r.Partition, offset: r.Offset, sent: r.Timestamp.UnixMilli(), content: l.content(r), topic: -1, series: -1}
 	_, e.stored = header(r, Stored)
 	if topic, wanted := header(r, Output); wanted {
-		if e.topic = int8(slices.Index(l.run.Outputs, topic)); e.topic < 0 {
+		e.topic = int8(slices.Index(l.run.Outputs, topic))
+		if e.topic < 0 {
 			return fmt.Errorf("the source record at %s is meant for %s, which is not read", position(r), topic)
 		}
 		e.series = l.keys.sent(r, number)
@@ -147,7 +148,8 @@ func (l *ledger) output(r *kgo.Record) {
 		return
 	}
 	at := r.Timestamp.UnixMilli()
-	if e.outputs++; e.outputs == 1 {
+	e.outputs++
+	if e.outputs == 1 {
 		e.written = at
 	} else {
 		e.written = min(e.written, at)
@@ -163,7 +165,8 @@ func (l *ledger) letter(r *kgo.Record) {
 		return
 	}
 	e, source := &l.entries[number], l.bad[number]
-	if e.letters++; source == nil {
+	e.letters++
+	if source == nil {
 		why, _ := header(r, "spillway.error.message")
 		l.report.GoodLettered.add("%s is a letter at %s: %q", l.name(number), position(r), why)
 		return

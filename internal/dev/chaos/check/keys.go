@@ -68,7 +68,8 @@ func (k *keys) written(i int32, number int, r *kgo.Record, first bool) {
 func (k *keys) judge(l *ledger) {
 	partitions, moved := map[string]int{}, map[string]bool{}
 	for _, s := range k.all {
-		if partitions[s.key]++; partitions[s.key] > 1 || len(s.ends) > 1 {
+		partitions[s.key]++
+		if partitions[s.key] > 1 || len(s.ends) > 1 {
 			moved[s.key] = true
 		}
 		newest := &l.entries[s.newest]

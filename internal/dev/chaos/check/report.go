@@ -18,7 +18,8 @@ type Count struct {
 }
 
 func (c *Count) add(format string, args ...any) {
-	if c.N++; c.N <= maxSamples {
+	c.N++
+	if c.N <= maxSamples {
 		c.Samples = append(c.Samples, fmt.Sprintf(format, args...))
 	}
 }
