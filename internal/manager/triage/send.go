@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/spillway-streams/spillway/handlers"
+	"github.com/spillway-streams/spillway/internal/engine/produce"
+	"github.com/spillway-streams/spillway/internal/kafka"
 	"github.com/spillway-streams/spillway/internal/manager/cluster"
 	"github.com/spillway-streams/spillway/internal/manager/letter"
 	"github.com/spillway-streams/spillway/internal/manager/store"
@@ -103,16 +105,12 @@ func (r *runner) sendWave(ctx context.Context, all []flight) (outcomes []store.O
 	if len(wave) == 0 {
 		return outcomes, nil
 	}
-	for i, result := range r.produce(ctx, records) {
+	results := r.produce(ctx, records)
+	if len(wave) > 1 {
+		r.findRefused(ctx, records, results)
+	}
+	for i, result := range results {
 		f := wave[i]
-		if isRefusal(result.Err) && len(wave) > 1 {
-			// Brokers refuse whole batches. Alone, a record is refused only for its own faults.
-			if err != nil || ctx.Err() != nil {
-				err = errors.Join(err, ctx.Err())
-				continue
-			}
-			result = r.produce(ctx, records[i:i+1])[0]
-		}
 		switch {
 		case result.Err == nil:
 			outcomes = append(outcomes, store.Outcome{Item: f.item, Landed: letter.Place{Topic: f.Topic, Partition: f.record.Partition, Offset: result.Offset}})
@@ -127,6 +125,52 @@ func (r *runner) sendWave(ctx context.Context, all []flight) (outcomes []store.O
 	}
 	r.unconfirmed = handlers.ClassOf(err) == handlers.ClassOutage
 	return outcomes, err
+}
+
+// findRefused sends the records again that were refused together, since brokers refuse whole batches.
+// Afterwards, a result is a refusal only if that is its record's own fault.
+func (r *runner) findRefused(ctx context.Context, records []record.Record, results []cluster.Result) {
+	byPartition := map[kafka.Partition][]int{}
+	for i, result := range results {
+		if to := (kafka.Partition{Topic: records[i].Topic, Number: records[i].Partition}); isRefusal(result.Err) {
+			byPartition[to] = append(byPartition[to], i)
+		}
+	}
+	for _, indexes := range byPartition {
+		own := make([]*record.Record, len(indexes))
+		for i, index := range indexes {
+			own[i] = &records[index]
+		}
+		send := func(from, to int) (int, error) { return r.sendMissing(ctx, records, results, indexes[from:to]) }
+		done, err := produce.SendAll(own, send, isRefusal, func(int, error) {}) // sendMissing has noted the refusal.
+		for _, index := range indexes[done:] {
+			if results[index].Err != nil {
+				results[index].Err = err
+			}
+		}
+	}
+}
+
+// sendMissing sends those of the chosen records that have not landed, and notes their results. It returns
+// how many of the first have landed, and the next one's error.
+func (r *runner) sendMissing(ctx context.Context, records []record.Record, results []cluster.Result, chosen []int) (int, error) {
+	if ctx.Err() != nil {
+		return 0, ctx.Err()
+	}
+	missing := slices.DeleteFunc(slices.Clone(chosen), func(index int) bool { return results[index].Err == nil })
+	again := make([]record.Record, len(missing))
+	for i, index := range missing {
+		again[i] = records[index]
+	}
+	for i, result := range r.produce(ctx, again) {
+		results[missing[i]] = result
+	}
+	for landed, index := range chosen {
+		if err := results[index].Err; err != nil {
+			return landed, err
+		}
+	}
+	return len(chosen), nil
 }
 
 // produce tells the job's watchers if Kafka is slow to answer.
