@@ -66,7 +66,7 @@ func agrees[T any](t *testing.T) func([]byte) {
 
 func FuzzJSONAgreesWithEncodingJSON(f *testing.F) {
 	for i, document := range []string{
-		`{"s":"\ud800","other":"\udc00"}`,
+		`{"s":"\ud800","other":"\udc00"}`, `{"F":16777217.000000001}`,
 		` { "s" : "é" , "kind":"a\"\u00e9\ud83d\ude00\\","I":-128,"U":65535,"F":1.5e+38,"D":-0.0,"B":true,"T":"2026-01-02T03:04:05.6Z"} `,
 		`{"P":1,"L":[{"A":1},null,{"b":2}],"M":[[],["a",null],null],"-":1,"Ignored":2,"hidden":3,"B":false}`,
 		`{"other":{"a":[1,-2.5E-3,"\n",true,false,null,{}],"b":[]},"ſ":"folded","\u0049":1,"s":null,"T":null,"P":null,"L":[]}`,

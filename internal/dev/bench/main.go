@@ -206,7 +206,8 @@ func (a *arena) contest(ctx context.Context, out io.Writer) error {
 	}
 	tables, met := report(rows, trials, all)
 	_, err = io.WriteString(out, machine(ctx, a.options, a.classPath != "")+tables)
-	if err = errors.Join(failures, err); err == nil && !met {
+	err = errors.Join(failures, err)
+	if err == nil && !met {
 		return errMissed
 	}
 	return err

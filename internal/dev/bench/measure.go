@@ -42,7 +42,8 @@ func (a *arena) measure(ctx context.Context, p *process, t trial, streams []stre
 		return r, err
 	}
 	before, err := p.usage()
-	if r.resident = before.resident; err != nil || t.idle == 0 {
+	r.resident = before.resident
+	if err != nil || t.idle == 0 {
 		return r, err
 	}
 	if err := sleep(ctx, t.idle); err != nil {

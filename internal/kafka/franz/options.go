@@ -52,8 +52,8 @@ func CheckOptions(cfg Config) []error {
 	}
 	defer plain.Close()
 
-	// An option is opaque, so it is judged by the settings that it changes in a client.
-	judge := func(opts ...kgo.Opt) (mistakes []error, err error) {
+	// An option is opaque, so the only way to check it is to see which settings it changes in a client.
+	findRefused := func(opts ...kgo.Opt) (mistakes []error, err error) {
 		probe, err := kgo.NewClient(slices.Concat(base, opts)...)
 		if err != nil {
 			return nil, err
@@ -69,12 +69,12 @@ func CheckOptions(cfg Config) []error {
 	if slices.Contains(cfg.Options, nil) {
 		return []error{fmt.Errorf("option %d is nil", slices.Index(cfg.Options, nil)+1)}
 	}
-	mistakes, together := judge(cfg.Options...)
+	mistakes, together := findRefused(cfg.Options...)
 	if together == nil {
 		return mistakes
 	}
 	for i, opt := range cfg.Options {
-		own, err := judge(opt)
+		own, err := findRefused(opt)
 		mistakes = append(mistakes, own...)
 		if err != nil {
 			mistakes = append(mistakes, fmt.Errorf("option %d is refused, as invalid or as Spillway's own to set: %w", i+1, err))

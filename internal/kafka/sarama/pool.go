@@ -16,7 +16,7 @@ import (
 // maxIdle is well below the 10 minutes after which a broker hangs up.
 const maxIdle = time.Minute
 
-// pool lends connections, each to one request at a time. sarama's requests take no context, so one
+// pool keeps connections, and gives each to one request at a time. sarama's requests take no context, so one
 // is cancelled by closing its socket.
 type pool struct {
 	config *sarama.Config
@@ -97,7 +97,7 @@ func (p *pool) take(ctx context.Context, address string) (c *conn, reused bool, 
 	p.idle[address] = idle
 	p.mu.Unlock()
 	if !reused {
-		if err = p.open(ctx, c); err != nil {
+		if err := p.open(ctx, c); err != nil {
 			p.discard(c)
 			return nil, false, err
 		}

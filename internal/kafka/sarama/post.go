@@ -11,8 +11,8 @@ import (
 // maxRequestBytes is where a request stops taking more batches.
 const maxRequestBytes = 8 << 20
 
-// parcel is a batch on its way to a broker.
-type parcel struct {
+// queuedBatch is a batch on its way to a broker.
+type queuedBatch struct {
 	to   kafka.Partition
 	slab *slab
 	// sent and err are the result, once done is closed.
@@ -22,7 +22,7 @@ type parcel struct {
 }
 
 // post sends a batch, in one request with any others that are waiting for the same broker.
-func (p *producer) post(address string, one *parcel) (sent bool, err error) {
+func (p *producer) post(address string, one *queuedBatch) (sent bool, err error) {
 	one.done = make(chan struct{})
 	p.mu.Lock()
 	waiting, busy := p.waiting[address]
@@ -30,8 +30,8 @@ func (p *producer) post(address string, one *parcel) (sent bool, err error) {
 	p.mu.Unlock()
 	if !busy {
 		go func() {
-			for parcels := p.next(address); len(parcels) > 0; parcels = p.next(address) {
-				p.request(address, parcels)
+			for batches := p.next(address); len(batches) > 0; batches = p.next(address) {
+				p.request(address, batches)
 			}
 		}()
 	}
@@ -39,8 +39,8 @@ func (p *producer) post(address string, one *parcel) (sent bool, err error) {
 	return one.sent, one.err
 }
 
-// next takes the parcels for one request. With none, the broker is idle again.
-func (p *producer) next(address string) []*parcel {
+// next takes the batches for one request. With none, the broker is idle again.
+func (p *producer) next(address string) []*queuedBatch {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	waiting, count := p.waiting[address], 0
@@ -55,11 +55,11 @@ func (p *producer) next(address string) []*parcel {
 	return waiting[:count]
 }
 
-func (p *producer) request(address string, parcels []*parcel) {
+func (p *producer) request(address string, batches []*queuedBatch) {
 	timeout := p.client.config.Producer.Timeout
 	// Not version 9, for which sarama sizes each batch twice more.
 	request := &sarama.ProduceRequest{Version: 8, RequiredAcks: sarama.WaitForAll, Timeout: millis(timeout)}
-	for _, one := range parcels {
+	for _, one := range batches {
 		request.AddBatch(one.to.Topic, one.to.Number, &one.slab.batch)
 	}
 	var response *sarama.ProduceResponse
@@ -71,7 +71,7 @@ func (p *producer) request(address string, parcels []*parcel) {
 			return err
 		})
 	}
-	for _, one := range parcels {
+	for _, one := range batches {
 		if one.sent, one.err = sent, err; err == nil {
 			one.err = resultOf(response.GetBlock(one.to.Topic, one.to.Number))
 		}

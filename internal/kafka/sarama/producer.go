@@ -17,7 +17,7 @@ import (
 	"github.com/spillway-streams/spillway/record"
 )
 
-// refusalTries lets a leader's move be seen to at once. Anything longer is the engine's to wait for.
+// refusalTries is enough to follow a leader that has moved. The engine waits out anything longer.
 const refusalTries = 3
 
 // producer writes the records of each Send as one idempotent batch, which a broker takes or refuses whole.
@@ -28,14 +28,14 @@ type producer struct {
 	cancel context.CancelFunc
 	pool   *pool
 
-	// naming guards identity, which is what a sequence that has none takes.
+	// naming guards identity, which each new sequence starts with.
 	naming   sync.Mutex
 	identity *identity
 
 	mu        sync.Mutex
 	sequences map[kafka.Partition]*sequence
 	// waiting has an entry for each broker that has a request in progress.
-	waiting map[string][]*parcel
+	waiting map[string][]*queuedBatch
 }
 
 // identity is a producer id.
@@ -55,7 +55,7 @@ func (c *client) Send(to kafka.Partition, records []*record.Record, done func(ka
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.producer == nil { // Now, so that an Abort that follows cannot miss it.
-		c.producer = &producer{client: c, pool: c.newPool(), sequences: map[kafka.Partition]*sequence{}, waiting: map[string][]*parcel{}}
+		c.producer = &producer{client: c, pool: c.newPool(), sequences: map[kafka.Partition]*sequence{}, waiting: map[string][]*queuedBatch{}}
 		c.producer.ctx, c.producer.cancel = context.WithCancel(c.ctx)
 		c.producer.pool.guard = c.guard
 	}
@@ -102,17 +102,17 @@ func (p *producer) write(to kafka.Partition, records []*record.Record) (unsure b
 	if err := s.fill(records, p.client.config); err != nil {
 		return false, err
 	}
-	l := p.sequenceOf(to)
-	l.Lock()
-	defer l.Unlock()
+	seq := p.sequenceOf(to)
+	seq.Lock()
+	defer seq.Unlock()
 	for tries := 1; ; tries++ {
-		sent, err := p.attempt(l, to, s, tries > 1)
+		sent, err := p.attempt(seq, to, s, tries > 1)
 		if err == nil || errors.Is(err, sarama.ErrDuplicateSequenceNumber) {
-			l.next = int32((int64(l.next) + int64(len(records))) & math.MaxInt32)
+			seq.next = int32((int64(seq.next) + int64(len(records))) & math.MaxInt32)
 			return false, nil
 		}
 		if isAny(err, sarama.ErrOutOfOrderSequenceNumber, sarama.ErrUnknownProducerID, sarama.ErrInvalidProducerEpoch, sarama.ErrInvalidProducerIDMapping, sarama.ErrProducerFenced) {
-			p.retire(l) // The broker has lost count, as when the topic was recreated.
+			p.retire(seq) // The broker has lost count, as when the topic was recreated.
 		} else if sent && !refusedWhole(err) {
 			unsure = true
 		}
@@ -122,7 +122,7 @@ func (p *producer) write(to kafka.Partition, records []*record.Record) (unsure b
 		again := handlers.ClassOf(p.client.explain(err, "")) == handlers.ClassOutage && (tries < refusalTries || (unsure && !gone))
 		if !again || errors.Is(err, kafka.ErrStale) || !pause(p.ctx, tries) {
 			if unsure {
-				p.retire(l) // Under this number, the broker could take the next batch for a repeat, and drop it.
+				p.retire(seq) // Under this number, the broker could take the next batch for a repeat, and drop it.
 			}
 			return unsure, err
 		}
@@ -143,18 +143,18 @@ func refusedWhole(err error) bool {
 }
 
 // attempt reports whether any of the batch may have reached the broker.
-func (p *producer) attempt(l *sequence, to kafka.Partition, s *slab, fresh bool) (sent bool, err error) {
+func (p *producer) attempt(seq *sequence, to kafka.Partition, s *slab, fresh bool) (sent bool, err error) {
 	found, err := p.client.leaderOf(p.ctx, to, fresh)
 	if err != nil {
 		return false, err
 	}
-	if l.identity == nil {
-		if l.identity, err = p.identify(); err != nil {
+	if seq.identity == nil {
+		if seq.identity, err = p.identify(); err != nil {
 			return false, err
 		}
 	}
-	s.batch.ProducerID, s.batch.ProducerEpoch, s.batch.FirstSequence = l.identity.id, l.identity.epoch, l.next
-	return p.post(found.address, &parcel{to: to, slab: s})
+	s.batch.ProducerID, s.batch.ProducerEpoch, s.batch.FirstSequence = seq.identity.id, seq.identity.epoch, seq.next
+	return p.post(found.address, &queuedBatch{to: to, slab: s})
 }
 
 func (p *producer) sequenceOf(to kafka.Partition) *sequence {
@@ -166,14 +166,14 @@ func (p *producer) sequenceOf(to kafka.Partition) *sequence {
 	return p.sequences[to]
 }
 
-// retire has a sequence start again under an id that it has never used. Other partitions keep theirs.
-func (p *producer) retire(l *sequence) {
+// retire starts a sequence again under a producer id that it has never used. Other partitions keep theirs.
+func (p *producer) retire(seq *sequence) {
 	p.naming.Lock()
 	defer p.naming.Unlock()
-	if p.identity == l.identity {
+	if p.identity == seq.identity {
 		p.identity = nil
 	}
-	l.identity, l.next = nil, 0
+	seq.identity, seq.next = nil, 0
 }
 
 func (p *producer) identify() (*identity, error) {
