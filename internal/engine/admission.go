@@ -58,7 +58,7 @@ func (w *work) writes(yield func(*output) bool) {
 		all = w.outputs
 	}
 	for i := range all {
-		// An output that a sink has stored is cleared.
+		// An output that a sink has stored has no work any more.
 		if all[i].work != nil && !yield(&all[i]) {
 			return
 		}

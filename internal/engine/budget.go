@@ -98,13 +98,14 @@ func (b *budget) update(w *work) {
 }
 
 func chargeFor(w *work) charge {
+	if w.state == finished {
+		return charge{}
+	}
 	bytes := w.outputBytes + w.letterBytes
 	if w.parked == nil {
 		bytes += w.size
 	}
 	switch {
-	case w.state == finished:
-		return charge{}
 	case w.state == unprocessed:
 		return charge{forAttempt, bytes}
 	case w.state == inTransaction:

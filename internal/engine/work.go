@@ -80,10 +80,10 @@ const (
 type output struct {
 	produce.Output
 	work *work
+	span trace.Span
 	// node is nil for a record of a letter. item is set instead of Record for a sink.
 	node *graph.Node
 	item any
-	span trace.Span
 	// discarded is set when a handler has let it go, until it is swept from its queue.
 	discarded bool
 	// setAside is set while it is in no queue because its input has stopped at or before its record.
@@ -193,7 +193,10 @@ func (o *output) ack() {
 	if o.span != nil {
 		o.span.End()
 	}
-	*o = output{} // It may point into a fetch buffer.
+	if w.pending > 1 || w.parked != nil {
+		o.Record, o.item = record.Record{}, nil // They may point into a fetch buffer, and the record is to stay.
+	}
+	o.work, o.span, o.Retry = nil, nil, nil
 	w.decPending()
 }
 
