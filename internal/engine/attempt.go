@@ -134,6 +134,7 @@ func (j *attemptJob) finish() {
 func (j *attemptJob) run() {
 	a := &graph.Attempt{Context: j.ctx, Arrivals: make([]int64, len(j.stream.nodes)), Emit: j.emit}
 	defer j.stream.cfg.Tally.Arrive(a.Arrivals)
+	prefetchKeys(j.works)
 	for i, w := range j.works {
 		if j.outputRoom <= 0 || j.yield.Load() || j.ctx.Err() != nil {
 			return

@@ -68,8 +68,11 @@ func (d *atLeastOnce) step() {
 }
 
 func (d *atLeastOnce) produced(q *partitionQueue, result kafka.SendResult) {
-	for _, o := range q.Items[:result.Acknowledged] {
-		o.ack()
+	for run := range slices.Chunk(q.Items[:result.Acknowledged], prefetchRun) {
+		prefetchWorks(run)
+		for _, o := range run {
+			o.ack()
+		}
 	}
 	refusal := q.Answer(result, d.stream.clock.Now)
 	if result.Err == nil {

@@ -100,6 +100,9 @@ func (in *input) receive(fetched *Fetched) {
 		in.restartAt = first
 	}
 	for i := range fetched.Records {
+		if i%prefetchRun == 0 {
+			prefetchHeaders(fetched.Records[i:min(i+prefetchRun, len(fetched.Records))])
+		}
 		w := in.stream.arena.take()
 		in.lastSeq++
 		w.source, w.offset, w.seq = fetched.Records[i], fetched.Records[i].Offset, in.lastSeq
