@@ -97,16 +97,16 @@ func (in *input) awaitedRetries(yield func(*policy.Retry) bool) {
 // however often it fails, the rest get through. What a search has cleared goes before anything new.
 func (x *transactional) fill() {
 	if x.phase == idle {
-		if _, refused := x.admit(ofOneRefused); refused != nil && x.kind != ofOneRefused {
+		if _, refused := x.enterAll(ofOneRefused); refused != nil && x.kind != ofOneRefused {
 			x.enter(refused, ofOneRefused)
 			return
 		}
-		x.admit(ofCleared)
+		x.enterAll(ofCleared)
 		if x.phase != idle {
 			return
 		}
 	}
-	othersWait, refused := x.admit(ofNewRecords)
+	othersWait, refused := x.enterAll(ofNewRecords)
 	if x.phase == idle && refused != nil {
 		x.enter(refused, ofOneRefused)
 	} else if x.phase == filling && othersWait {
@@ -114,22 +114,22 @@ func (x *transactional) fill() {
 	}
 }
 
-// admit enters the records of one kind, unless that is ofOneRefused. It reports whether any of another
+// enterAll enters the records of one kind, unless that is ofOneRefused. It reports whether any of another
 // kind could enter, and returns the refused record that has been due for longest.
-func (x *transactional) admit(wanted txnKind) (othersWait bool, refused *work) {
+func (x *transactional) enterAll(wanted txnKind) (othersWait bool, refused *work) {
 	s := x.stream
 	var refusedDue time.Time
 	for i, turn := 0, x.turn; i < len(s.tasks.inputs); i++ {
 		in := s.tasks.inputs[(turn+i)%len(s.tasks.inputs)]
 		for w := range in.candidates {
-			if !in.mayEnter(w) || !x.prepare(w) {
+			if !in.mayEnter(w) || !x.makeReady(w) {
 				continue
 			}
 			kind, retry := w.history()
 			switch due := retry.DueAt(); {
 			case retry != nil && in.task.givesUpBefore(due):
 				in.stopAt(w)
-			case retry != nil && !s.clock.Await(due):
+			case retry != nil && !s.clock.CheckDue(due):
 			case kind == ofOneRefused && (refused == nil || due.Before(refusedDue)):
 				othersWait, refused, refusedDue = true, w, due
 			case kind != wanted || kind == ofOneRefused:
@@ -142,8 +142,8 @@ func (x *transactional) admit(wanted txnKind) (othersWait bool, refused *work) {
 	return othersWait, refused
 }
 
-// prepare reports whether the record can still enter as it is, and otherwise starts what it lacks.
-func (x *transactional) prepare(w *work) bool {
+// makeReady reports whether the record can still enter as it is, and otherwise starts what it lacks.
+func (x *transactional) makeReady(w *work) bool {
 	if w.remembered != nil && w.outcome == counters.Processed {
 		x.stream.delivery.discard(w, &w.remembered.Decision)
 		return false
@@ -167,6 +167,7 @@ func (x *transactional) lookUpAgain(w *work) {
 			w.pending++
 			x.stream.budget.update(w)
 			outbox.add(o)
+			x.stream.clock.WakeAt(x.stream.clock.Now) // This step has made its look-ups already.
 		}
 	}
 }

@@ -89,7 +89,7 @@ func (j *attemptJob) start(as job) {
 	in.task.jobs, in.attempts = append(in.task.jobs, j), in.attempts+uint(len(j.works))
 	s.tasks.jobs++
 	s.probe.noteStarted(j.works[0])
-	if in.usage.large {
+	if in.usage.needsOverdraft {
 		s.budget.overdraft.CompareAndSwap(nil, j.works[0])
 	}
 	if len(j.works) > 1 {
@@ -125,7 +125,7 @@ func (j *attemptJob) finish() {
 	if j.collected < len(j.works) {
 		j.stream.budget.release(j.works[j.collected])
 	}
-	in.usage.large = in.usage.large || j.postponed
+	in.usage.needsOverdraft = in.usage.needsOverdraft || j.postponed
 	for _, q := range j.queues {
 		in.parked.keys.takeBack(q)
 	}
@@ -208,7 +208,7 @@ func (j *attemptJob) emit(node *graph.Node, r record.Record, item any) error {
 		size, hash = footprint(&r), j.stream.cfg.Hash(r.Key)
 	}
 	j.emitted += outputCharge(size, len(w.outputs))
-	if over := j.emitted - b.allowance(w) - w.claim.bytes; over > 0 && !b.claim(w, max(over, b.limit/256)) {
+	if over := j.emitted - b.allowance(w, j.outputRoom) - w.claim.bytes; over > 0 && !b.claim(w, max(over, b.limit/256)) {
 		j.postponed = true
 		return errNoRoom
 	}

@@ -20,7 +20,7 @@ func TestFanOutHoldsAboutOneRecordsOutputsHoweverManyPartitions(t *testing.T) {
 	r := newRig(t, func(c *engine.Config) { c.BufferBytes = 1 << 20 }) // One record's outputs are more than that.
 	for partition := range int32(partitions) {
 		for range each {
-			r.write(partition, "k", fmt.Sprint("fan ", outputs))
+			r.write(partition, "k", fmt.Sprint("fan:", outputs))
 		}
 		r.Assign(r.Task(partition)...)
 	}
@@ -117,5 +117,24 @@ func TestALargeParkedRecordIsRewrittenSeldomAndAtTheEnd(t *testing.T) {
 	}
 	if _, attempts := stored(); attempts[0] != attempts[1] || attempts[0] < 19 {
 		t.Errorf("after the drain, the stored attempts are %v", attempts)
+	}
+}
+
+func TestAPartitionThatIsStuckWithManyOutputsHoldsUpNoOther(t *testing.T) {
+	r := newRig(t, func(c *engine.Config) { c.ExactlyOnce = true; settings["production=retry"](c) })
+	r.write(0, "k", "refused")
+	for range 300 {
+		r.write(0, "k", "fan:130")
+	}
+	r.Assign(r.Task(0)...)
+	r.Assign(r.Task(1)...)
+	for round := range 600 {
+		if round == 300 {
+			r.write(1, "k", "fan:2000")
+		}
+		r.roundTrip(10 * time.Millisecond)
+	}
+	if outputs := len(r.broker.Records("out")); outputs != 2000 {
+		t.Errorf("%d outputs are committed", outputs)
 	}
 }

@@ -51,8 +51,8 @@ type charge struct {
 // usage is one input's part of the budget.
 type usage struct {
 	bytes [accounts]int
-	// large is set if the input's last attempt needed the overdraft, so its next waits for that.
-	large bool
+	// needsOverdraft is set if the input's last attempt did, so that its next waits for it.
+	needsOverdraft bool
 }
 
 // outputs is the bytes that limit the input's further attempts, and buffered those that limit its fetching.
@@ -148,15 +148,18 @@ func (b *budget) plan(inputs []*input) {
 
 // outputRoom returns the bytes of outputs and letters that the input's next job may make.
 func (b *budget) outputRoom(in *input) int {
-	if in.usage.large && b.overdraft.Load() != nil {
+	if in.usage.needsOverdraft && b.overdraft.Load() != nil {
 		return 0
+	}
+	if in.stopped() {
+		return b.share // The outputs that are set aside would otherwise keep earlier records from ever finishing.
 	}
 	return max(b.share-in.usage.outputs(), b.spare)
 }
 
-// allowance is the bytes of outputs that an attempt may make without a claim. Its source is within
-// the limit already, so a multiple of that is bounded too.
-func (b *budget) allowance(w *work) int { return 4*w.size + b.limit/1024 }
+// allowance is the bytes of outputs that an attempt may make without a claim, if its job has so much
+// room left. Its source is within the limit already, so a multiple of that is bounded too.
+func (b *budget) allowance(w *work, room int) int { return room + 4*w.size + b.limit/1024 }
 
 // claim takes more room for a running attempt, and reports whether it may go on. It is called from jobs.
 func (b *budget) claim(w *work, bytes int) bool {

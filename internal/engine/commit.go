@@ -68,11 +68,11 @@ func (in *input) owesCommit() bool {
 
 // hasProgress reports whether there is anything to commit.
 func (c *committer) hasProgress() bool {
-	return slices.ContainsFunc(c.stream.tasks.inputs, (*input).uncommitted) || c.awaitRenewal()
+	return slices.ContainsFunc(c.stream.tasks.inputs, (*input).uncommitted) || c.checkRenewalDue()
 }
 
-func (c *committer) awaitRenewal() bool {
-	return len(c.stream.cfg.Inputs) > 1 && c.stream.clock.Await(c.renewAt)
+func (c *committer) checkRenewalDue() bool {
+	return len(c.stream.cfg.Inputs) > 1 && c.stream.clock.CheckDue(c.renewAt)
 }
 
 // isUrgent reports whether a draining task is waiting for a commit.
@@ -85,7 +85,7 @@ func (c *committer) keepsTrying() bool { return !c.ended && c.failures < maxDrai
 // request asks the caller to commit each input's safe offset, with its parked records. It reports
 // false if there is nothing to commit. partial allows a commit that leaves some progress to the next.
 func (c *committer) request(partial bool) bool {
-	req := &CommitRequest{Commit: kafka.Commit{Offsets: map[kafka.Partition]kafka.Offset{}}, versions: map[*work]int32{}, renews: c.awaitRenewal()}
+	req := &CommitRequest{Commit: kafka.Commit{Offsets: map[kafka.Partition]kafka.Offset{}}, versions: map[*work]int32{}, renews: c.checkRenewalDue()}
 	for _, in := range c.stream.tasks.inputs {
 		// Even an unchanged offset goes with envelopes and outputs: it is what fences a member that has lost the partition.
 		if !in.uncommitted() && (!req.renews || in.task.phase == restoring || in.safeOffset() < 0) {

@@ -10,7 +10,7 @@ import (
 	"github.com/spillway-streams/spillway/internal/base/names"
 )
 
-// newLetter takes the record from the record, since user code has had the one in f.
+// newLetter takes the record from w, since user code has had the one in f.
 func newLetter(cfg *Config, w *work, f *handlers.Failure) *handlers.Letter {
 	source, topicID := &w.source, w.topicID()
 	if w.redrives > 0 {

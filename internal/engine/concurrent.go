@@ -30,26 +30,26 @@ func (c *concurrentScheduler) startJob() bool {
 
 func (c *concurrentScheduler) startFor(in *input) bool {
 	s := in.stream
-	if stopping := s.failure != nil || c.task.phase == draining; (stopping && !c.outlastsStop(in, 0)) || !in.mayAttempt() {
+	if stopping := s.failure != nil || c.task.phase == draining; (stopping && !c.runsWhileStopping(in, 0)) || !in.mayAttempt() {
 		return false
 	}
 	if c.keys[in] == nil {
 		c.keys[in] = &keyQueues{}
 	}
 	keys := c.keys[in]
-	q := keys.awaitDue(&s.clock)
+	q := keys.checkDue(&s.clock)
 	// Records in queues cannot be given back to be fetched again, so only the input's share may join.
 	for q == nil && in.next != nil && !in.stopped() && keys.bytes < s.budget.share {
 		keys.add(in.next)
 		in.next = in.next.next
-		q = keys.awaitDue(&s.clock)
+		q = keys.checkDue(&s.clock)
 	}
 	if q == nil || s.probe.limit(q.next(), 1) == 0 {
 		return false
 	}
 	keys.lend(q)
 	j := &recordJob{attemptJob: newAttemptJob(in), keys: keys, queue: q}
-	j.outage = cmp.Or(q.outage, in.outage)
+	j.outage, j.outputRoom = cmp.Or(q.outage, in.outage), max(j.outputRoom/s.cfg.Concurrency, 1)
 	j.add(q.next())
 	j.start(j)
 	return true
@@ -80,8 +80,8 @@ func (c *concurrentScheduler) reschedule(in *input) {
 	}
 }
 
-// outlastsStop lets the records before the one that an input has stopped at finish, so that the commit reaches it.
-func (c *concurrentScheduler) outlastsStop(in *input, seq uint64) bool {
+// runsWhileStopping lets the records before the one that an input has stopped at finish, so that the commit reaches it.
+func (c *concurrentScheduler) runsWhileStopping(in *input, seq uint64) bool {
 	return in.stopped() && seq < in.stopAtSeq && (c.task.phase != draining || !c.task.drainDeadline.IsZero())
 }
 
@@ -92,7 +92,7 @@ func (c *concurrentScheduler) remaining() (count int) {
 	}
 	for in, keys := range c.keys {
 		for _, next := range keys.ready {
-			if c.outlastsStop(in, next.seq) && in.heldBy == nil && !c.task.givesUpBefore(in.resumeAt) && !c.task.givesUpBefore(next.due) {
+			if c.runsWhileStopping(in, next.seq) && in.heldBy == nil && !c.task.givesUpBefore(in.resumeAt) && !c.task.givesUpBefore(next.due) {
 				count++
 			}
 		}

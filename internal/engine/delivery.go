@@ -55,14 +55,14 @@ type atLeastOnce struct {
 func (d *atLeastOnce) step() {
 	s, c := d.stream, &d.stream.committer
 	for _, q := range s.outbox.producer.Active() {
-		if q.Busy == 0 && q.TopicReady() && s.clock.Await(q.DueAt()) {
+		if q.Busy == 0 && q.TopicReady() && s.clock.CheckDue(q.DueAt()) {
 			s.outbox.send(q, math.MaxInt)
 		}
 	}
-	if c.inFlight != nil || c.ended || (!s.clock.Await(d.commitAt) && !c.isUrgent()) {
+	if c.inFlight != nil || c.ended || (!s.clock.CheckDue(d.commitAt) && !c.isUrgent()) {
 		return
 	}
-	if s.clock.Await(c.retryAt) && c.hasProgress() && c.request(true) && !c.inFlight.partial {
+	if s.clock.CheckDue(c.retryAt) && c.hasProgress() && c.request(true) && !c.inFlight.partial {
 		d.commitAt = s.clock.Now.Add(s.cfg.CommitInterval)
 	}
 }
@@ -74,22 +74,22 @@ func (d *atLeastOnce) produced(q *partitionQueue, result kafka.SendResult) {
 			o.ack()
 		}
 	}
-	refusal := q.Answer(result, d.stream.clock.Now)
+	rest := q.Answer(result, d.stream.clock.Now)
 	if result.Err == nil {
 		return
 	}
-	for _, o := range q.Items[:refusal.Count] {
+	for _, o := range q.Items[:rest.Count] {
 		o.mayExist = o.mayExist || errors.Is(result.Err, handlers.ErrUnconfirmed)
 	}
 	// If the first is no longer wanted, any others will get an answer of their own.
-	if d.stream.outbox.sweepKeepsFirst(&q.Queue) && !refusal.Searching {
-		d.stream.outbox.askAboutFirst(&q.Queue, min(refusal.Count, len(q.Items)), refusal.Alone, result.Err)
+	if d.stream.outbox.sweepKeepsFirst(&q.Queue) && !rest.Searching {
+		d.stream.outbox.askAboutFirst(&q.Queue, min(rest.Count, len(q.Items)), rest.Alone, result.Err)
 	}
 }
 
 func (*atLeastOnce) topicReady(topic *produce.Topic[*output], o *output) { o.pushTo(topic) }
 func (*atLeastOnce) settled(w *work)                                     { w.finish() }
-func (*atLeastOnce) discard(w *work, d *policy.Decision)                 { w.letGo(d, nil) }
+func (*atLeastOnce) discard(w *work, d *policy.Decision)                 { w.skipOrDeadLetter(d, nil) }
 func (*atLeastOnce) letterWritten(p *pendingLetter)                      { p.stored() }
 
 func (*atLeastOnce) writeLetters(letters []*pendingLetter, write func([]*pendingLetter) error) error {

@@ -77,7 +77,7 @@ func (e *Engine) Step() Effects {
 	e.tidy()
 	e.tasks.collect()
 	e.letters.giveUpWaits()
-	e.outbox.prepare()
+	e.outbox.sweepAndLookUp()
 	e.delivery.step()
 	e.letters.step()
 	e.outbox.step()
@@ -221,10 +221,10 @@ func (e *Engine) Drain(partitions []kafka.Partition, deadline time.Time) {
 type DrainStatus struct {
 	// InProgress counts their callbacks, outputs and letters.
 	InProgress int
-	// Committing is set while a commit for them is to come. CommitErr is set if they have progress
-	// that is not committed, and the last commit failed.
-	Committing bool
-	CommitErr  error
+	// Committing is set while a commit for them is to come, and CommitSent while it waits for its answer.
+	// CommitErr is set if they have progress that is not committed, and the last commit failed.
+	Committing, CommitSent bool
+	CommitErr              error
 }
 
 // DrainStatus says whether the drain is complete.
@@ -236,7 +236,7 @@ func (e *Engine) DrainStatus() DrainStatus {
 		}
 		status.InProgress += len(t.jobs) + t.scheduler.remaining()
 		if slices.ContainsFunc(t.inputs, (*input).owesCommit) {
-			status.Committing, status.CommitErr = e.committer.keepsTrying(), e.committer.lastErr
+			status.Committing, status.CommitSent, status.CommitErr = e.committer.keepsTrying(), e.committer.inFlight != nil, e.committer.lastErr
 		}
 	}
 	return status

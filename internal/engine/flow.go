@@ -55,7 +55,7 @@ func (f *flowControl) step() {
 	if full && f.fullSince.IsZero() {
 		f.fullSince = s.clock.Now
 	}
-	slow := full && s.clock.Await(f.fullSince.Add(slowAfter))
+	slow := full && s.clock.CheckDue(f.fullSince.Add(slowAfter))
 	for _, in := range inputs {
 		large, blocked := in.usage.buffered() >= share, in.blocked()
 		if !in.fetchPaused && ((large && (slow || blocked)) || (blocked && full)) {
@@ -64,7 +64,7 @@ func (f *flowControl) step() {
 		}
 	}
 	isEmpty := func(in *input) bool { return !in.fetchPaused && in.usage.buffered() == 0 }
-	if full && !f.hasRoom() && slices.ContainsFunc(inputs, isEmpty) && s.clock.Await(f.fullSince.Add(starvedAfter)) {
+	if full && !f.hasRoom() && slices.ContainsFunc(inputs, isEmpty) && s.clock.CheckDue(f.fullSince.Add(starvedAfter)) {
 		for _, in := range inputs {
 			f.giveBack(in, share)
 		}

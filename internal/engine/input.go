@@ -28,7 +28,7 @@ type input struct {
 	types        typeCache
 
 	// head to tail are the records without an outcome that are not parked, in the order of their seq.
-	// next is the first that the scheduler has yet to take for good. head <= lastInTxn < next.
+	// next is the first that the scheduler has yet to take for good. Of those that are not nil, head <= lastInTxn < next.
 	head, lastInTxn, next, tail *work
 	lastSeq                     uint64
 	parked                      parkedSet

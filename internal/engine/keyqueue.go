@@ -76,19 +76,19 @@ func (ks *keyQueues) schedule(q *keyQueue) {
 	}
 }
 
-// awaitDue returns the queue whose next record is due, or nil. It passes over those of a stopped
+// checkDue returns the queue whose next record is due, or nil. It passes over those of a stopped
 // input that are no longer wanted, until the next reorder.
-func (ks *keyQueues) awaitDue(clock *policy.Clock) *keyQueue {
+func (ks *keyQueues) checkDue(clock *policy.Clock) *keyQueue {
 	for len(ks.ready) > 0 && !ks.ready[0].queue.next().wanted() {
 		heap.Pop(&ks.ready)
 	}
-	if len(ks.ready) == 0 || !clock.Await(ks.ready[0].due) {
+	if len(ks.ready) == 0 || !clock.CheckDue(ks.ready[0].due) {
 		return nil
 	}
 	return ks.ready[0].queue
 }
 
-// lend gives the queue that awaitDue returned to a job, until takeBack.
+// lend gives the queue that checkDue returned to a job, until takeBack.
 func (ks *keyQueues) lend(q *keyQueue) {
 	heap.Pop(&ks.ready)
 	q.scheduled, q.inJob = false, true

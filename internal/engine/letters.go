@@ -136,11 +136,11 @@ func (q *letterQueue) countDraining() (count int) {
 func (q *letterQueue) step() {
 	const maxLetters, maxBytes = 2000, 4 << 20
 	s := q.stream
-	if q.busy > 0 && q.cause == nil && s.clock.Await(q.sentAt.Add(stallAfter)) {
+	if q.busy > 0 && q.cause == nil && s.clock.CheckDue(q.sentAt.Add(stallAfter)) {
 		q.cause = incident(&s.cfg, handlers.StageDeadLetter, noAnswerSince("the dead-letter sink has not answered", q.sentAt))
 		s.report.event(policy.Waiting(q.cause))
 	}
-	if q.busy > 0 || len(q.waiting) == 0 || !s.clock.Await(q.due) {
+	if q.busy > 0 || len(q.waiting) == 0 || !s.clock.CheckDue(q.due) {
 		return
 	}
 	for bytes := 0; q.busy < min(len(q.waiting), maxLetters) && bytes < maxBytes; q.busy++ {

@@ -104,9 +104,9 @@ func (b *outbox) topicFailed(q *outputQueue, err error) {
 	b.askAboutFirst(q, len(q.Items), true, err)
 }
 
-// prepare comes before the delivery's step. It leaves only wanted outputs in the queues, and looks up their topics.
-func (b *outbox) prepare() {
-	if slices.ContainsFunc(b.stream.tasks.all, func(t *task) bool { return t.phase == draining }) {
+// sweepAndLookUp comes before the delivery's step. It leaves only wanted outputs in the queues, and looks up their topics.
+func (b *outbox) sweepAndLookUp() {
+	if b.stream.tasks.anyDraining() {
 		b.giveUpWaits()
 	}
 	b.sweepAll()
@@ -229,11 +229,11 @@ func noAnswerSince(what string, since time.Time) error {
 // record, if it has one, and describe returns the failure that stands for it.
 func (b *outbox) watch(q *outputQueue, started time.Time, w *work, describe func(error) *handlers.Failure) {
 	s := b.stream
-	if q.Cause == nil && s.clock.Await(started.Add(stallAfter)) {
+	if q.Cause == nil && s.clock.CheckDue(started.Add(stallAfter)) {
 		q.Cause = describe(noAnswerSince("no answer", started))
 		s.report.event(policy.Waiting(q.Cause))
 	}
-	if limit := s.cfg.Policy.OutageLimit; limit > 0 && s.failure == nil && s.clock.Await(started.Add(max(limit, stallAfter))) {
+	if limit := s.cfg.Policy.OutageLimit; limit > 0 && s.failure == nil && s.clock.CheckDue(started.Add(max(limit, stallAfter))) {
 		f := s.policy.Overdue(describe(noAnswerSince("no answer", started))).Failure
 		if w != nil {
 			s.cfg.Decisions.noteFailure(w, f)

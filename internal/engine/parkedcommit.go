@@ -21,7 +21,7 @@ func (ps *parkedSet) wantsCommit(w *work, offset int64) bool {
 	case w.parked.removed:
 		return w.parked.stored
 	case w.parked.durable:
-		return ps.input.task.phase == draining || ps.input.stream.clock.Await(w.parked.rewriteAt)
+		return ps.input.task.phase == draining || ps.input.stream.clock.CheckDue(w.parked.rewriteAt)
 	}
 	// Only below the commit. One above it would be restored ahead of older records of its key.
 	return w.offset < offset

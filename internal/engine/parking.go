@@ -30,6 +30,7 @@ func (p *parkingScheduler) fill(j *attemptJob, limit int) {
 	// A record whose key is parked waits behind that one. If it cannot be parked, so does its partition.
 	for in.next != nil && in.parked.keys.holds(in.next) && fitsParking(in.next, p.room(in)) {
 		in.parked.park(in.next)
+		in.stream.clock.WakeAt(in.stream.clock.Now) // The commit can now pass it.
 	}
 	// Parked records go first, but not as the tolerance's probe: they have failed before, and may never succeed.
 	p.addParked(j, limit/2)
@@ -64,7 +65,7 @@ func fitsParking(w *work, room int) bool {
 // addParked adds parked records whose time has come, until the job has limit.
 func (p *parkingScheduler) addParked(j *attemptJob, limit int) {
 	keys, clock := &j.input.parked.keys, &j.input.stream.clock
-	for q := keys.awaitDue(clock); q != nil && len(j.works) < limit; q = keys.awaitDue(clock) {
+	for q := keys.checkDue(clock); q != nil && len(j.works) < limit; q = keys.checkDue(clock) {
 		keys.lend(q)
 		j.queues = append(j.queues, q)
 		for _, w := range q.works[q.processed:] {

@@ -14,7 +14,7 @@ import (
 	"github.com/spillway-streams/spillway/internal/observe/tracing"
 )
 
-// refusal is an error from writing outputs, which came from the front of queue.
+// refusal is an error, an outage too, from writing outputs that came from the front of queue.
 type refusal struct {
 	queue   *outputQueue
 	outputs []*output
@@ -38,8 +38,8 @@ type question struct {
 	output  *output
 	failure *handlers.Failure
 	span    trace.Span
-	// outage is a copy of that of the queue that the output came from.
-	from            *outputQueue
+	// queue is where the output was. The job has a copy of its outage, since the engine may use the queue meanwhile.
+	queue           *outputQueue
 	outage          *policy.Outage
 	alone, mayExist bool
 	// decision stays nil if the job ended first, or if the output must be sent alone to see whether it is at fault.
@@ -60,7 +60,7 @@ func (b *outbox) askAboutAborted(refusals []refusal) {
 		j.add(r)
 	}
 	for _, q := range j.questions {
-		q.output.Isolated = true
+		q.output.Isolated = q.output.Isolated || q.alone
 		q.output.work.pending++
 		b.stream.budget.update(q.output.work)
 	}
@@ -96,7 +96,7 @@ func (j *handlerJob) add(r refusal) int {
 	for i, o := range r.outputs {
 		if i == 0 || (!o.isLetter() && !s.clock.Now.Before(o.Retry.DueAt())) {
 			j.questions = append(j.questions, question{
-				output: o, failure: o.describe(r.err), span: o.work.openSpan(), from: r.queue, outage: &outage,
+				output: o, failure: o.describe(r.err), span: o.work.openSpan(), queue: r.queue, outage: &outage,
 				alone: r.alone, mayExist: o.mayExist || errors.Is(r.err, handlers.ErrUnconfirmed),
 			})
 		}
@@ -155,7 +155,7 @@ func (j *handlerJob) finish() {
 		j.queue.Busy, j.queue.Cause = 0, nil
 	}
 	for i, q := range j.questions {
-		q.from.Outage = *q.outage
+		q.queue.Outage = *q.outage
 		switch w := q.output.work; {
 		case !w.wanted():
 		case q.decision != nil:
@@ -180,7 +180,8 @@ func (j *handlerJob) apply(o *output, d *policy.Decision) {
 	if o.span != nil {
 		tracing.Failed(o.span, d.Failure, d.Decision, d.Label())
 	}
-	o.Retry = policy.RetryAfter(d)
+	// What has made a transaction abort gets the next one to itself.
+	o.Retry, o.Isolated = policy.RetryAfter(d), o.Isolated || j.queue == nil
 	switch {
 	case d.Waits && j.queue != nil:
 		j.queue.Hold(d)

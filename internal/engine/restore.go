@@ -59,6 +59,9 @@ func failToRestore(in *input, err error) {
 	in.stream.tasks.close(in.task)
 }
 
+// Outdated reports whether the task has been closed, so that the log need not be read.
+func (r *Restore) Outdated() bool { return r.input.closed() }
+
 // Add takes the log's next records. After a failed read, it may be given the log again from its start.
 // It must be called outside the caller's lock.
 func (r *Restore) Add(records []record.Record) {
@@ -110,7 +113,7 @@ func (r *Restore) apply() {
 		return cmp.Or(cmp.Compare(age(a), age(b)), cmp.Compare(a.Record.Offset, b.Record.Offset))
 	})
 	for i, found := range inOrder {
-		if found.TopicID == in.topicID && found.Record.Offset >= in.position {
+		if found.TopicID == in.topicID && found.Record.Offset >= in.restartAt {
 			// Someone has moved the group back. The record will come again in its turn.
 			in.parked.obsolete = append(in.parked.obsolete, envelope.Key(found.TopicID, found.Record.Offset))
 			continue

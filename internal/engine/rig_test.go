@@ -28,7 +28,7 @@ import (
 //	down      its callback meets an outage until healed is set
 //	refused   the broker refuses any batch that holds it, until healed is set
 //	drop      it is filtered out
-//	fan N     it has N outputs
+//	fan:N     it has N outputs
 type rig struct {
 	*enginetest.Member
 	t      *testing.T
@@ -76,7 +76,7 @@ func (r *rig) work(_ context.Context, in textRecord) ([]textRecord, error) {
 	if r.onAttempt != nil {
 		r.onAttempt(in.Origin)
 	}
-	count, isFan := strings.CutPrefix(in.Value, "fan ")
+	count, isFan := strings.CutPrefix(in.Value, "fan:")
 	switch {
 	case in.Value == "bad" || (in.Value == "flaky" && !r.healed):
 		return nil, errScripted

@@ -13,8 +13,8 @@ type scheduler interface {
 	startJob() bool
 	// reschedule is called when an operator has changed which of the input's records may run, or when.
 	reschedule(in *input)
-	// outlastsStop reports whether a record is still attempted although its stream or task is stopping.
-	outlastsStop(in *input, seq uint64) bool
+	// runsWhileStopping reports whether a record is still attempted although its stream or task is stopping.
+	runsWhileStopping(in *input, seq uint64) bool
 	// remaining counts the records that a draining task has yet to start.
 	remaining() int
 }
@@ -40,7 +40,7 @@ const maxJobRecords = 256
 // mayAttempt reports whether nothing that all schedulers respect keeps the input from starting a job.
 func (in *input) mayAttempt() bool {
 	s := in.stream
-	return !s.paused && in.heldBy == nil && s.budget.outputRoom(in) > 0 && s.root.Err() == nil && s.clock.Await(in.resumeAt)
+	return !s.paused && in.heldBy == nil && s.budget.outputRoom(in) > 0 && s.root.Err() == nil && s.clock.CheckDue(in.resumeAt)
 }
 
 // serialScheduler runs one job at a time, on the next records of one input. The inputs take turns.
@@ -81,15 +81,15 @@ func (s *serialScheduler) startFilled(fill func(j *attemptJob, limit int)) bool 
 
 // nextDue returns the input's next record, unless that is waiting for its retry.
 func (in *input) nextDue() *work {
-	if in.next == nil || !in.stream.clock.Await(in.next.retry.DueAt()) {
+	if in.next == nil || !in.stream.clock.CheckDue(in.next.retry.DueAt()) {
 		return nil
 	}
 	return in.next
 }
 
-func (*serialScheduler) reschedule(in *input)             { in.parked.keys.reorder() }
-func (*serialScheduler) outlastsStop(*input, uint64) bool { return false }
-func (*serialScheduler) remaining() int                   { return 0 }
+func (*serialScheduler) reschedule(in *input)                  { in.parked.keys.reorder() }
+func (*serialScheduler) runsWhileStopping(*input, uint64) bool { return false }
+func (*serialScheduler) remaining() int                        { return 0 }
 
 // probe is the one record that may be in progress while the tolerance has paused the stream.
 type probe struct {
@@ -108,7 +108,7 @@ func (p *probe) limit(next *work, usual int) int {
 	switch clock := &p.stream.clock; {
 	case cause == nil:
 		return usual
-	case clock.Await(reopens) && (p.input == nil || p.is(next) || clock.Await(p.until)):
+	case clock.CheckDue(reopens) && (p.input == nil || p.is(next) || clock.CheckDue(p.until)):
 		return 1
 	}
 	return 0

@@ -158,7 +158,7 @@ func (w *world) checkOneAtATime(s *script) {
 		w.reached["redrive"]++
 	}
 	if w.calm && s.passed {
-		if s.padding == 0 && w.cfg.BufferBytes > 64_000 {
+		if s.padding == 0 {
 			w.failf("%s was attempted again after it had succeeded", s.Origin())
 		}
 		w.reached["postponed attempt"]++

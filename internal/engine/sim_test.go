@@ -293,6 +293,12 @@ func (w *world) step() {
 		w.crash()
 	}
 	w.Step()
+	if wake, started := w.Effects.Wake, len(w.Pending); (wake.IsZero() || wake.After(w.now)) && !w.Effects.Seek && w.chance(0.2) {
+		w.Step()
+		if len(w.Pending) > started {
+			w.failf("the engine asked for no step, and the next one started: %s", w.Pending[started].Name)
+		}
+	}
 	if w.Effects.Seek {
 		w.reached["seek"]++
 	}

@@ -71,14 +71,14 @@ func (q *sinkQueue) step() {
 	}
 	// A batch never ends between two outputs of one record.
 	whole := len(q.batch) > 0 && (len(q.Items) == 0 || q.Items[0].work != q.batch[len(q.batch)-1].work)
-	if whole && !q.closing && q.awaitFlush() {
+	if whole && !q.closing && q.checkFlushDue() {
 		q.closing, q.lastLetter = true, s.letters.lastSeq
 	}
 	j := &sinkJob{queue: q, reset: q.needsNewWriter, err: errExited}
 	switch {
 	case q.closing && s.letters.storedThrough(q.lastLetter):
 		j.flush = true
-	case !q.closing && len(q.Items) > 0 && s.clock.Await(q.DueAt()):
+	case !q.closing && len(q.Items) > 0 && s.clock.CheckDue(q.DueAt()):
 		j.outputs = q.nextAdds()
 	default:
 		return
@@ -88,17 +88,16 @@ func (q *sinkQueue) step() {
 	s.startJob(j)
 }
 
-// awaitFlush reports whether the batch is due.
-func (q *sinkQueue) awaitFlush() bool {
+// checkFlushDue reports whether the batch is due.
+func (q *sinkQueue) checkFlushDue() bool {
 	s := q.stream
-	if q.full(len(q.batch), q.bytes) || s.budget.total[forFlush] >= s.budget.limit/2 || s.clock.Await(q.flushAt) {
+	if q.full(len(q.batch), q.bytes) || s.budget.total[forFlush] >= s.budget.limit/2 || s.clock.CheckDue(q.flushAt) {
 		return true
 	}
 	if len(q.Items) > 0 && !s.clock.Now.Before(q.DueAt()) {
 		return false // There is more to add first.
 	}
-	isAnyDraining := slices.ContainsFunc(s.tasks.all, func(t *task) bool { return t.phase == draining })
-	return s.budget.waitsForFlush(s.tasks.inputs) || (isAnyDraining && slices.ContainsFunc(q.batch, isDraining))
+	return s.budget.waitsForFlush(s.tasks.inputs) || (s.tasks.anyDraining() && slices.ContainsFunc(q.batch, isDraining))
 }
 
 func (q *sinkQueue) nextAdds() []*output {

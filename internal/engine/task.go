@@ -71,18 +71,20 @@ func (t *task) givesUpBefore(due time.Time) bool {
 // interrupt cancels the callbacks of a task that is stopping.
 func (t *task) interrupt() {
 	for _, j := range t.jobs {
-		if !t.scheduler.outlastsStop(j.input, j.lastSeq) {
+		if !t.scheduler.runsWhileStopping(j.input, j.lastSeq) {
 			j.cancel()
 		}
 	}
 }
 
-// abandon lets go of what a closed task's records hold, once no job has them.
+// abandon lets go of what a closed task's records hold. Those that a job may have must wait for its end.
 func (t *task) abandon() {
-	for i := 0; t.phase == closed && len(t.jobs) == 0 && i < len(t.inputs); i++ {
-		for w := range t.inputs[i].works {
-			t.stream.budget.release(w)
-			w.endSpans("returned")
+	for _, in := range t.inputs {
+		for w := range in.works {
+			if len(t.jobs) == 0 || w.state != unprocessed {
+				t.stream.budget.release(w)
+				w.endSpans("returned")
+			}
 		}
 	}
 }
@@ -108,6 +110,10 @@ func (ts *taskSet) find(partition kafka.Partition) *input {
 		}
 	}
 	return nil
+}
+
+func (ts *taskSet) anyDraining() bool {
+	return slices.ContainsFunc(ts.all, func(t *task) bool { return t.phase == draining })
 }
 
 // owning returns the tasks that read any of the partitions.

@@ -104,7 +104,7 @@ func (x *transactional) step() {
 	if x.sending() || x.phase == aborting {
 		x.abortIfDue()
 	}
-	if x.phase == needsRollback && !c.ended && s.clock.Await(c.retryAt) {
+	if x.phase == needsRollback && !c.ended && s.clock.CheckDue(c.retryAt) {
 		x.moveTo(rollingBack)
 		s.effects.Rollback = true
 	}
@@ -114,7 +114,7 @@ func (x *transactional) step() {
 	if x.phase == idle && c.hasProgress() {
 		x.begin(ofNewRecords)
 	}
-	if x.phase == filling && (x.kind != ofNewRecords || x.full() || c.isUrgent() || s.clock.Await(x.openedAt.Add(s.cfg.CommitInterval))) {
+	if x.phase == filling && (x.kind != ofNewRecords || x.full() || c.isUrgent() || s.clock.CheckDue(x.openedAt.Add(s.cfg.CommitInterval))) {
 		x.moveTo(sealed)
 	}
 	queues := s.outbox.producer.Active()
@@ -161,10 +161,10 @@ func (x *transactional) produced(q *partitionQueue, result kafka.SendResult) {
 func (x *transactional) abortIfDue() {
 	s, queues := x.stream, x.stream.outbox.producer.Active()
 	inFlight := slices.ContainsFunc(queues, (*partitionQueue).InFlight)
-	if x.phase == searching && (len(queues) == 0 || (len(x.refusals) > 0 && s.clock.Await(x.searchedAt.Add(searchLimit)))) {
+	if x.phase == searching && (len(queues) == 0 || (len(x.refusals) > 0 && s.clock.CheckDue(x.searchedAt.Add(searchLimit)))) {
 		x.moveTo(aborting)
 	}
-	if !x.timedOut && s.clock.Await(x.openedAt.Add(s.cfg.TransactionTimeout)) {
+	if !x.timedOut && s.clock.CheckDue(x.openedAt.Add(s.cfg.TransactionTimeout)) {
 		x.timedOut, s.effects.Abort = true, s.effects.Abort || inFlight
 		x.moveTo(aborting)
 	}
@@ -307,4 +307,4 @@ func (x *transactional) processed(w *work) {
 // topicReady lets the record go on. Its output gets its partition only when it enters a transaction.
 func (*transactional) topicReady(_ *produce.Topic[*output], o *output) { o.work.decPending() }
 func (x *transactional) settled(w *work)                               { x.stream.budget.update(w) }
-func (*transactional) discard(w *work, d *policy.Decision)             { w.letGo(d, nil) }
+func (*transactional) discard(w *work, d *policy.Decision)             { w.skipOrDeadLetter(d, nil) }

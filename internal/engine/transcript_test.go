@@ -75,12 +75,14 @@ func (tr *transcript) number(word string) int32 {
 }
 
 var settings = map[string]func(*engine.Config){
-	"exactly-once": func(c *engine.Config) { c.ExactlyOnce = true },
-	"rerun":        func(c *engine.Config) { c.RerunAfterRefusal = true },
-	"concurrency":  func(c *engine.Config) { c.Concurrency = 4 },
-	"halt":         func(c *engine.Config) { c.HaltPartition = true },
-	"inner=retry":  func(c *engine.Config) { c.Policy.Inner = handlers.Retry(time.Second) },
-	"inner=fail":   func(c *engine.Config) { c.Policy.Inner = handlers.Fail() },
+	"exactly-once":     func(c *engine.Config) { c.ExactlyOnce = true },
+	"rerun":            func(c *engine.Config) { c.RerunAfterRefusal = true },
+	"concurrency":      func(c *engine.Config) { c.Concurrency = 4 },
+	"production=retry": func(c *engine.Config) { c.Policy.Production = handlers.Retry(time.Hour) },
+	"outage-limit":     func(c *engine.Config) { c.Policy.OutageLimit = time.Hour },
+	"halt":             func(c *engine.Config) { c.HaltPartition = true },
+	"inner=retry":      func(c *engine.Config) { c.Policy.Inner = handlers.Retry(time.Second) },
+	"inner=fail":       func(c *engine.Config) { c.Policy.Inner = handlers.Fail() },
 	"redrive": func(c *engine.Config) {
 		c.Inputs = append(c.Inputs, kafka.Topic{Name: "redrive", ID: "redrive", Partitions: 1})
 	},

@@ -24,14 +24,15 @@ type work struct {
 	state  workState
 	// cleared is set if the broker took all of its writes in a transaction that another record made abort.
 	cleared bool
-	slot    uint8
+	// slot is its place in its slab.
+	slot uint8
 	// pending counts what stands between the record and its outcome: outputs, a letter, a handler's
 	// answer. batched is how many of those are outputs in a sink's batch.
 	pending, batched int32
 	charge           charge
 	result
 
-	// slab and slot are its place in the arena. A parked record has none.
+	// slab is its part of the arena. A parked record has none.
 	slab   *slab
 	parked *parkedState
 	retry  *policy.Retry
@@ -107,7 +108,7 @@ func (w *work) topicID() string {
 // applyResult acts on what a job has handed back.
 func (w *work) applyResult() {
 	in, d, parks := w.from, w.decision, w.parks
-	w.decision, w.parks, in.usage.large = nil, false, w.claim.large
+	w.decision, w.parks, in.usage.needsOverdraft = nil, false, w.claim.large
 	if in.outageCause != nil && !in.stream.clock.Now.Before(in.resumeAt) {
 		in.outageCause = nil
 	}
@@ -137,7 +138,7 @@ func (w *work) applyResult() {
 	case d.Action() == handlers.ActionRetry:
 		in.retrying = w
 	case d.GoesOn():
-		w.letGo(d, w.newLetter)
+		w.skipOrDeadLetter(d, w.newLetter)
 		if w.newLetter != nil {
 			w.source, w.newLetter = w.newLetter.Record, nil // A clone, which pins no fetch buffer while the sink is down.
 		}
@@ -147,8 +148,8 @@ func (w *work) applyResult() {
 	}
 }
 
-// letGo carries out a decision to skip or dead-letter the record. letter is made if it is nil.
-func (w *work) letGo(d *policy.Decision, letter *handlers.Letter) {
+// skipOrDeadLetter carries out a decision to skip or dead-letter the record. letter is made if it is nil.
+func (w *work) skipOrDeadLetter(d *policy.Decision, letter *handlers.Letter) {
 	if !d.WantsLetter() {
 		w.outcome = max(w.outcome, counters.Skipped)
 	} else if w.outcome != counters.DeadLettered { // A record gets one letter, however many of its outputs fail.

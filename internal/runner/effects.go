@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"time"
 
@@ -155,7 +156,14 @@ func (x *session) restore(restores []*engine.Restore) {
 		for partition := range unread {
 			from[partition] = 0
 		}
-		return x.client.ReadLogs(x.ctx, from, visit)
+		err := x.client.ReadLogs(x.ctx, from, visit)
+		x.locked(func() {
+			maps.DeleteFunc(unread, func(_ kafka.Partition, rs []*engine.Restore) bool { return rs[len(rs)-1].Outdated() })
+		})
+		if len(unread) == 0 {
+			return nil // Trouble with a partition that has gone to another member is not this one's.
+		}
+		return err
 	})
 }
 

@@ -96,7 +96,7 @@ func (m member) handOver(ctx context.Context, partitions []kafka.Partition, wait
 	for !stale {
 		m.locked(func() { left = m.engine.DrainStatus(); stale = m.isStale() })
 		wait := time.Until(drainBy)
-		if left.Committing {
+		if left.CommitSent || (left.Committing && left.InProgress == 0) {
 			wait = time.Until(commitBy)
 		}
 		if stale || wait <= 0 || (left.InProgress == 0 && !left.Committing) {

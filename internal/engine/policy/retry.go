@@ -74,8 +74,8 @@ func (c *Clock) WakeAt(at time.Time) {
 	}
 }
 
-// Await reports whether the time has come. If it has not, Await asks for a step when it does.
-func (c *Clock) Await(at time.Time) bool {
+// CheckDue reports whether the time has come. If it has not, CheckDue asks for a step when it does.
+func (c *Clock) CheckDue(at time.Time) bool {
 	if c.Now.Before(at) {
 		c.WakeAt(at)
 		return false

@@ -43,7 +43,7 @@ func (q *PartitionQueue[T]) NextBatch(now time.Time, limit int) *Batch {
 	b := &q.batch
 	b.Records, b.bytes = b.Records[:0], 0
 	for i, item := range q.Items[:min(limit, maxRecords, len(q.Items))] {
-		o := item.Wire()
+		o := item.Base()
 		if i > 0 && (b.bytes+o.Size+recordFraming > maxBytes || o.Isolated || (o.Retry != nil && now.Before(o.Retry.Due))) {
 			break
 		}
@@ -57,8 +57,8 @@ func (q *PartitionQueue[T]) NextBatch(now time.Time, limit int) *Batch {
 	return b
 }
 
-// Refusal says which outputs a batch's error is about.
-type Refusal struct {
+// Unacknowledged is the outputs that a batch's error, if it has one, is about.
+type Unacknowledged struct {
 	// Count is how many outputs at the front of the queue were not acknowledged.
 	Count int
 	// Alone is set if the batch had only that one.
@@ -69,7 +69,7 @@ type Refusal struct {
 
 // Answer takes the result of the batch in flight, and removes the outputs that were acknowledged.
 // Nothing behind the first error counts as acknowledged, whatever the broker did with it.
-func (q *PartitionQueue[T]) Answer(result kafka.SendResult, now time.Time) Refusal {
+func (q *PartitionQueue[T]) Answer(result kafka.SendResult, now time.Time) Unacknowledged {
 	sent := len(q.batch.Records)
 	clear(q.batch.Records)
 	q.Busy, q.SentAt = 0, time.Time{}
@@ -77,7 +77,7 @@ func (q *PartitionQueue[T]) Answer(result kafka.SendResult, now time.Time) Refus
 	if result.Acknowledged > 0 {
 		q.EndOutage()
 	}
-	refusal := Refusal{Count: sent - result.Acknowledged, Alone: sent == 1}
+	rest := Unacknowledged{Count: sent - result.Acknowledged, Alone: sent == 1}
 	switch {
 	case result.Err == nil:
 		q.search.noteAcknowledged(sent, q.batch.bytes, now)
@@ -85,9 +85,9 @@ func (q *PartitionQueue[T]) Answer(result kafka.SendResult, now time.Time) Refus
 		q.topic.refresh() // It may be gone, or have been recreated with fewer partitions.
 	default:
 		q.Cause = nil
-		refusal.Searching = !q.search.noteRefused(sent, refusal.Count, q.batch.bytes, result.Err)
+		rest.Searching = !q.search.noteRefused(sent, rest.Count, q.batch.bytes, result.Err)
 	}
-	return refusal
+	return rest
 }
 
 // MayBeRecordsFault reports whether a client's error is neither an outage nor fatal.

@@ -70,7 +70,7 @@ func (p *Producer[T]) Topic(name string) *Topic[T] {
 
 // Add passes an output to ready, at once or after a look-up of its topic.
 func (p *Producer[T]) Add(item T) {
-	if t := p.Topic(item.Wire().Record.Topic); t.Ready {
+	if t := p.Topic(item.Base().Record.Topic); t.Ready {
 		p.ready(t, item)
 	} else {
 		t.waiting.Items = append(t.waiting.Items, item)
@@ -80,7 +80,7 @@ func (p *Producer[T]) Add(item T) {
 
 // Push puts an output in the queue of its partition, and returns that partition. The topic must be Ready.
 func (t *Topic[T]) Push(item T) int32 {
-	o := item.Wire()
+	o := item.Base()
 	number := int(o.Hash % uint32(len(t.partitions)))
 	if o.Spread {
 		t.stickyBytes += o.Size + 1
@@ -146,7 +146,7 @@ func (p *Producer[T]) LookUps() (names []string) {
 		if !t.Ready && !t.applyAnswer() {
 			continue
 		}
-		if t.wantsLookUp() && !t.asking && t.waiting.Busy == 0 && p.clock.Await(t.waiting.DueAt()) && p.clock.Await(t.askAt) {
+		if t.wantsLookUp() && !t.asking && t.waiting.Busy == 0 && p.clock.CheckDue(t.waiting.DueAt()) && p.clock.CheckDue(t.askAt) {
 			t.asking = true
 			names = append(names, t.name)
 		}

@@ -29,11 +29,11 @@ type Output struct {
 	Pinned bool
 }
 
-// Wire returns o. A type that embeds Output is thereby an Item.
-func (o *Output) Wire() *Output { return o }
+// Base returns o. A type that embeds Output is thereby an Item.
+func (o *Output) Base() *Output { return o }
 
 // Item is the caller's own type for an output.
-type Item interface{ Wire() *Output }
+type Item interface{ Base() *Output }
 
 // Queue is outputs on their way to one place, in order. Only the first ones are ever being written,
 // and none is passed over, which is what keeps each key's order through refusals.
@@ -50,7 +50,7 @@ type Queue[T Item] struct {
 // HeldBy returns the outage or the retry that the queue is waiting for, or nil.
 func (q *Queue[T]) HeldBy() *handlers.Failure {
 	if q.Cause == nil && len(q.Items) > 0 {
-		if retry := q.Items[0].Wire().Retry; !retry.DueAt().IsZero() {
+		if retry := q.Items[0].Base().Retry; !retry.DueAt().IsZero() {
 			return retry.Last
 		}
 	}
@@ -59,14 +59,14 @@ func (q *Queue[T]) HeldBy() *handlers.Failure {
 
 // DueAt returns when the first output may be tried.
 func (q *Queue[T]) DueAt() time.Time {
-	if len(q.Items) > 0 && q.Items[0].Wire().Retry.DueAt().After(q.Due) {
-		return q.Items[0].Wire().Retry.Due
+	if len(q.Items) > 0 && q.Items[0].Base().Retry.DueAt().After(q.Due) {
+		return q.Items[0].Base().Retry.Due
 	}
 	return q.Due
 }
 
 // Pinned reports whether the queue holds a transaction's outputs.
-func (q *Queue[T]) Pinned() bool { return len(q.Items) > 0 && q.Items[0].Wire().Pinned }
+func (q *Queue[T]) Pinned() bool { return len(q.Items) > 0 && q.Items[0].Base().Pinned }
 
 // Hold makes the queue wait for an outage.
 func (q *Queue[T]) Hold(wait *policy.Decision) { q.Cause, q.Due = wait.Failure, wait.RetryAt() }

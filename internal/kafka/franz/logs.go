@@ -42,7 +42,7 @@ func (c *client) ReadLogs(ctx context.Context, from map[kafka.Partition]int64, v
 }
 
 // readTo reads each partition in ends, with a client of its own.
-func (c *client) readTo(ctx context.Context, starts offsets, ends map[kafka.Partition]int64, visit func([]kafka.Batch)) error {
+func (c *client) readTo(ctx context.Context, starts offsets, ends map[kafka.Partition]int64, visit func([]kafka.Batch)) (failed error) {
 	if len(ends) == 0 {
 		return nil
 	}
@@ -56,17 +56,27 @@ func (c *client) readTo(ctx context.Context, starts offsets, ends map[kafka.Part
 		polling, cancel := context.WithTimeout(ctx, 2*max(c.TransactionTimeout(), transactionTimeout))
 		fetches := reader.PollRecords(polling, maxDeliveryRecords)
 		cancel()
-		if err := fetches.Err(); errors.Is(err, context.DeadlineExceeded) {
+		if err := fetches.Err0(); errors.Is(err, context.DeadlineExceeded) {
 			return kerr.RequestTimedOut
-		} else if err != nil {
-			return err
 		}
 		var read delivery
+		var broken []kafka.Partition
 		fetches.EachPartition(func(p kgo.FetchTopicPartition) {
-			if _, wanted := ends[kafka.Partition{Topic: p.Topic, Number: p.Partition}]; wanted && len(p.Records) > 0 {
+			partition := kafka.Partition{Topic: p.Topic, Number: p.Partition}
+			if _, wanted := ends[partition]; wanted && p.Err == nil && len(p.Records) > 0 {
 				read.add(&p)
+			} else if p.Err != nil {
+				failed, broken = p.Err, append(broken, partition)
 			}
 		})
+		for _, partition := range broken {
+			if partition.Number < 0 || partition.Topic == "" {
+				return failed // It is about a whole topic, or the client.
+			}
+			delete(ends, partition)
+			reader.RemoveConsumePartitions(byTopic([]kafka.Partition{partition}))
+		}
+		read.batches = slices.DeleteFunc(read.batches, func(batch kafka.Batch) bool { return slices.Contains(broken, batch.Partition) })
 		for i, batch := range read.batches {
 			read.batches[i].End = ends[batch.Partition]
 		}
@@ -78,5 +88,5 @@ func (c *client) readTo(ctx context.Context, starts offsets, ends map[kafka.Part
 		}
 		visit(read.batches)
 	}
-	return nil
+	return failed
 }
