@@ -53,6 +53,7 @@ linters:
         formats:
           files:
             - "${config-path}/serde/registry/**"
+            - "${config-path}/serde/connectjson/**"
             - "${config-path}/handlers/connect/**"
             - "${config-path}/internal/iceberg/**"
             - "${config-path}/handlers/deadletter/icebergtable/**"

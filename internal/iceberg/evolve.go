@@ -14,7 +14,7 @@ import (
 // Evolve changes the table's schema until it holds doc. A record that would be refused anyway changes nothing.
 func (t *Table) Evolve(ctx context.Context, layout Layout, doc *rows.Document) error {
 	// Most refusals need no word from the catalog.
-	if _, err := t.grown(layout, doc); err != nil {
+	if schema, err := t.grown(layout, doc); schema == nil {
 		return err
 	}
 	return t.change(ctx, ErrSchemaEvolution, "evolving a schema", func() ([]table.Update, []table.Requirement, error) {
@@ -35,7 +35,8 @@ func (t *Table) Evolve(ctx context.Context, layout Layout, doc *rows.Document) e
 
 // grown returns the schema that doc needs, or nil if the table has it.
 func (t *Table) grown(layout Layout, doc *rows.Document) (*iceberg.Schema, error) {
-	if _, err := t.Schema.Encode(doc, nil); err == nil {
+	row, unfit := t.Schema.Encode(doc, nil)
+	if unfit == nil && !row.Partial {
 		return nil, nil
 	}
 	metadata := t.Current.Metadata()
@@ -49,6 +50,9 @@ func (t *Table) grown(layout Layout, doc *rows.Document) (*iceberg.Schema, error
 		}
 	}
 	schema, err := t.Schema.Evolve(doc, growth)
+	if unfit == nil && (err != nil || schema.Equals(t.Current.Schema())) {
+		return nil, nil // Only fields at their defaults lack columns, and none can be added.
+	}
 	if err != nil {
 		return nil, Refusal(ErrSchemaEvolution, t.Name, err)
 	}

@@ -56,7 +56,6 @@ func TestAnUnchangedPayloadIsNotEncodedAgain(t *testing.T) {
 }
 
 func TestAvroAsJSON(t *testing.T) {
-	logical := func(kind, name string) string { return fmt.Sprintf(`{"type":%q,"logicalType":%q}`, kind, name) }
 	for _, c := range []struct {
 		schema string
 		data   any

@@ -3,8 +3,10 @@ package registry
 import (
 	"context"
 	"crypto/tls"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"net/url"
@@ -40,12 +42,22 @@ func (s server) classifyReply(e *sr.ResponseError) error {
 	case status == http.StatusUnauthorized || status == http.StatusForbidden:
 		return handlers.Fatal(explain(handlers.ErrUnauthorized, nil,
 			"the schema registry at %s answered %d; check the credentials and their permissions", s.address, status))
+	case !own && status == http.StatusNotFound && isNoRoute(e.Raw):
+		return handlers.Outage(explain(ErrUnavailable, errNoRoute, "%s has no such route; check the path in Config.URL", s.address))
 	case !own:
 		return handlers.Outage(explain(ErrUnavailable, nil, "%s answered %d, and not in a registry's JSON", s.address, status))
 	case status == http.StatusRequestTimeout || status == http.StatusTooManyRequests || status >= 500:
 		return handlers.Outage(explain(ErrUnavailable, answer, "%s answered %d", s.address, status))
 	}
 	return answer
+}
+
+// errNoRoute is Redpanda's answer to a path that it does not serve. A gateway could say the same, so it is no denial.
+var errNoRoute = errors.New("not found")
+
+func isNoRoute(body []byte) bool {
+	var answer struct{ Code int }
+	return json.Unmarshal(body, &answer) == nil && answer.Code == http.StatusNotFound
 }
 
 func (s server) classifySilence(err error) error {
@@ -59,7 +71,12 @@ func (s server) classifySilence(err error) error {
 		return handlers.Fatal(explain(ErrMisconfigured, nil, "%s: %w; see Config.TLS", s.address, untrusted))
 	}
 	network, ok := errors.AsType[*net.OpError](err)
+	_, tooLong := errors.AsType[*http.MaxBytesError](err)
 	switch {
+	case tooLong:
+		return handlers.Outage(explain(ErrUnavailable, nil, "%s answered with more than %d MiB, which no registry does", s.address, maxReply>>20))
+	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
+		return handlers.Outage(explain(ErrUnavailable, err, "%s closed the connection before its answer was whole", s.address))
 	case ok && network.Op == "remote error" && strings.Contains(network.Err.Error(), "certificate"):
 		return handlers.Fatal(explain(handlers.ErrUnauthorized, nil, "%s refused the client's certificate: %w", s.address, network))
 	case ok:

@@ -27,9 +27,9 @@ type Client struct {
 	limits codec.Limits
 	rest   *rest
 
-	schemas  *cache[codec.Ref, *Schema]
+	schemas  *cache[schemaKey, *Schema]
 	versions *cache[subjectVersion, *document]
-	ids      *cache[registration, int32]
+	ids      *cache[registration, framing]
 
 	// mu orders each new look-up before Close, or after it.
 	mu      sync.Mutex
@@ -50,9 +50,9 @@ func NewClient(config Config) (*Client, error) {
 	if c.rest, err = newREST(config, urls); err != nil {
 		return nil, err
 	}
-	c.schemas = newCache[codec.Ref, *Schema](c, config.CacheSize)
+	c.schemas = newCache[schemaKey, *Schema](c, config.CacheSize)
 	c.versions = newCache[subjectVersion, *document](c, config.CacheSize)
-	c.ids = newCache[registration, int32](c, max(config.CacheSize, 10*config.CacheSize))
+	c.ids = newCache[registration, framing](c, max(config.CacheSize, 10*config.CacheSize))
 	c.life, c.end = context.WithCancel(context.Background())
 	return c, nil
 }

@@ -6,6 +6,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net/http"
 	"net/url"
 	"strings"
@@ -44,6 +45,9 @@ type Config struct {
 	MaxDepth int
 	// MaxValues limits the fields and elements in a payload. Zero means 1,000,000.
 	MaxValues int
+
+	// Logger gets the warnings about encryption rules. Nil means slog.Default().
+	Logger *slog.Logger
 }
 
 func (c Config) withDefaults() Config {

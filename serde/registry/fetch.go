@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/url"
 	"strconv"
+	"strings"
 
 	"github.com/twmb/franz-go/pkg/sr"
 
@@ -27,6 +28,8 @@ type document struct {
 	Text       string               `json:"schema"`
 	Format     string               `json:"schemaType,omitempty"`
 	References []sr.SchemaReference `json:"references,omitempty"`
+	// Subject is only in answers. It starts with its context, unless that is the default one.
+	Subject string `json:"subject,omitempty"`
 	contract
 }
 
@@ -35,6 +38,14 @@ type document struct {
 type contract struct {
 	Metadata *sr.SchemaMetadata `json:"metadata,omitempty"`
 	RuleSet  json.RawMessage    `json:"ruleSet,omitempty"`
+}
+
+// contextOf returns the context that starts a subject, such as ":.shop:", or "".
+func contextOf(subject string) string {
+	if name, _, found := strings.Cut(strings.TrimPrefix(subject, ":."), ":"); found && name != "" && strings.HasPrefix(subject, ":.") {
+		return ":." + name + ":"
+	}
+	return ""
 }
 
 func (d *document) complete() bool { return d.Text != "" }
@@ -58,34 +69,62 @@ func (c *Client) Schema(ctx context.Context, subject string, version int) (*Sche
 	return c.compile(ctx, found)
 }
 
-func (c *Client) schemaOf(ctx context.Context, ref codec.Ref) (*Schema, error) {
-	if schema, found := c.schemas.peek(ref); found {
+// schemaKey is a schema as the records of one topic name it. Each context counts its own ids, and
+// only the registry knows which context has a topic's subject.
+type schemaKey struct {
+	codec.Ref
+	from origin
+}
+
+func (c *Client) schemaOf(ctx context.Context, key schemaKey) (*Schema, error) {
+	if schema, found := c.schemas.peek(key); found {
 		return schema, nil
 	}
-	return c.schemas.get(ctx, ref, func(ctx context.Context) (*Schema, error) {
-		schema, err := c.fetchSchema(ctx, ref)
+	return c.schemas.get(ctx, key, func(ctx context.Context) (*Schema, error) {
+		schema, err := c.fetchSchema(ctx, key)
 		if err != nil {
 			// The id is bytes of the record, so it stays outside the text that is logged.
-			return nil, fmt.Errorf("schema %v: %w", ref, err)
+			return nil, fmt.Errorf("schema %v: %w", key.Ref, err)
 		}
+		schema.origin = key.from
 		return schema, nil
 	})
 }
 
-func (c *Client) fetchSchema(ctx context.Context, ref codec.Ref) (*Schema, error) {
+func (c *Client) fetchSchema(ctx context.Context, key schemaKey) (*Schema, error) {
+	subject := ""
+	if key.from.topic != "" && key.from.strategy == TopicName && !key.ByGUID {
+		subject = key.from.subject("")
+	}
+	found, err := c.fetchDocument(ctx, key.Ref, subject)
+	if subject != "" && (errors.Is(err, ErrUnknownSchema) || errors.Is(err, handlers.ErrUnauthorized)) {
+		// A topic can hold records of another subject, as a mirrored one does. Some registries then
+		// find nothing under the topic's own, and the app may have no right to that one.
+		if plain, again := c.fetchDocument(ctx, key.Ref, ""); !errors.Is(again, ErrUnknownSchema) {
+			found, err = plain, again
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	return c.compile(ctx, found)
+}
+
+// fetchDocument looks up an id or a GUID. Subject, unless it is empty, tells the registry the id's context.
+func (c *Client) fetchDocument(ctx context.Context, ref codec.Ref, subject string) (*document, error) {
 	path := "/schemas/ids/"
 	if ref.ByGUID {
 		path = "/schemas/guids/"
 	}
 	var found document
-	err := c.rest.do(ctx, http.MethodGet, path+ref.String(), nil, &found)
+	err := c.rest.do(sr.WithParams(ctx, sr.Subject(subject)), http.MethodGet, path+ref.String(), nil, &found)
 	switch _, code := denied(err); {
 	case err == nil:
-		return c.compile(ctx, &found)
-	case code == codeNoSchema:
+		return &found, nil
+	case code == codeNoSchema, code == codeNoSubject:
 		return nil, handlers.BadRecord(ErrUnknownSchema)
-	case code == http.StatusNotFound && ref.ByGUID:
-		// Either the URL is wrong, or the registry is older than GUIDs and one stray header must not stop a stream.
+	case ref.ByGUID && (code == http.StatusNotFound || errors.Is(err, errNoRoute)):
+		// Either the URL is wrong, or the registry has no GUIDs and one stray header must not stop a stream.
 		if err = c.rest.do(ctx, http.MethodGet, "/schemas/types", nil, new(formatList)); err == nil {
 			return nil, codec.Refuse(ErrUnknownSchema, "it does not look schemas up by GUID")
 		}
@@ -130,7 +169,10 @@ func (c *Client) compile(ctx context.Context, found *document) (*Schema, error) 
 	if err != nil {
 		return nil, err
 	}
-	schema.home, schema.contract = c, found.contract
+	schema.contract, schema.encrypted = found.contract, found.encrypts()
+	if contextOf(found.Subject) == "" {
+		schema.home = c // The references of a schema in another context mean nothing under this one's subjects.
+	}
 	if schema.contract.Metadata != nil {
 		// This would demand the same version number of every other subject.
 		delete(schema.contract.Metadata.Properties, "confluent:version")
@@ -148,6 +190,9 @@ func (c *Client) gather(ctx context.Context, from *document, seen map[subjectVer
 	source := &codec.Source{Format: cmp.Or(from.Format, codec.Avro), Text: from.Text}
 	for _, reference := range from.References {
 		at := subjectVersion{reference.Subject, reference.Version}
+		if !strings.HasPrefix(at.subject, ":.") {
+			at.subject = contextOf(from.Subject) + at.subject
+		}
 		inner, met := seen[at]
 		switch {
 		case met && inner == nil:
@@ -168,7 +213,7 @@ func (c *Client) gather(ctx context.Context, from *document, seen map[subjectVer
 			}
 			seen[at] = inner
 		}
-		source.Imports = append(source.Imports, codec.Import{Name: reference.Name, Subject: at.subject, Version: at.version, Source: inner})
+		source.Imports = append(source.Imports, codec.Import{Name: reference.Name, Subject: reference.Subject, Version: at.version, Source: inner})
 	}
 	return source, nil
 }

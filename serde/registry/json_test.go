@@ -69,10 +69,11 @@ func TestAJSONSchemaFetchesNothing(t *testing.T) {
 	server := start(t, registrytest.Config{})
 	requests := server.Script(registrytest.Script{Answer: text(200, "{}")})
 	for _, url := range []string{"file://" + filepath.ToSlash(path), server.URL() + "/schema.json"} {
-		for _, keyword := range []string{"$ref", "$schema"} {
-			_, err := registry.Parse(registry.JSONSchema, fmt.Sprintf(`{%q:%q}`, keyword, url))
-			wantError(t, err, handlers.ClassBadRecord, registry.ErrInvalidSchema, "nothing else is fetched")
-		}
+		_, err := registry.Parse(registry.JSONSchema, fmt.Sprintf(`{"$ref":%q}`, url))
+		wantError(t, err, handlers.ClassBadRecord, registry.ErrInvalidSchema, "nothing else is fetched")
+		// An unknown draft is read as draft 7.
+		_, err = must(registry.Parse(registry.JSONSchema, fmt.Sprintf(`{"$schema":%q,"type":"string"}`, url))).NewValue(1)
+		wantError(t, err, handlers.ClassBadRecord, registry.ErrInvalidValue)
 	}
 	if requests.Hits() > 0 {
 		t.Errorf("%d requests", requests.Hits())

@@ -3,6 +3,7 @@ package registry
 import (
 	"context"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"net/http"
 
@@ -33,32 +34,63 @@ type Options struct {
 	Normalize bool
 	// SkipValidation checks that a JSON Schema payload is JSON, but not that it satisfies its schema.
 	SkipValidation bool
+	// StrictEncryption fails the stream sooner than write plain text under a rule that encrypts, or move
+	// an encrypted value to a subject where its key will not be found. Otherwise each is logged as a warning.
+	StrictEncryption bool
 }
 
-// registration is a schema under a subject. The subject is kept in parts, so that a cached one is never built.
-type registration struct {
-	schema      [sha256.Size]byte
-	topic, name string
-	isKey       bool
-	options     Options
+// origin is what a subject is made from, besides a type's name. It is kept in parts, so that a cached subject is never built.
+type origin struct {
+	topic    string
+	isKey    bool
+	strategy Strategy
 }
 
-func (r *registration) subject() string {
-	switch {
-	case r.options.Subjects == RecordName:
-		return r.name
-	case r.options.Subjects == TopicRecordName:
-		return r.topic + "-" + r.name
-	case r.isKey:
-		return r.topic + "-key"
+func originOf(field serde.Field, options Options) origin {
+	switch options.Subjects {
+	case RecordName:
+		return origin{strategy: RecordName}
+	case TopicName:
+		return origin{topic: field.Topic, isKey: field.IsKey}
+	default:
+		return origin{topic: field.Topic, strategy: options.Subjects}
 	}
-	return r.topic + "-value"
 }
 
-// receipt is the answer to a registration, which has only an id, or to a look-up.
+func (o origin) subject(name string) string {
+	switch {
+	case o.strategy == RecordName:
+		return name
+	case o.strategy == TopicRecordName:
+		return o.topic + "-" + name
+	case o.isKey:
+		return o.topic + "-key"
+	}
+	return o.topic + "-value"
+}
+
+// registration is a schema under a subject.
+type registration struct {
+	schema  [sha256.Size]byte
+	to      origin
+	name    string
+	options Options
+	// sealedFor is the subject whose key encrypted the payload, if its schema has such a rule.
+	sealedFor string
+}
+
+// framing is what goes before the payloads of a registered schema.
+type framing struct {
+	id int32
+	// indexes has each Protobuf message's place in the registry's copy of the schema. Nil means as in ours.
+	indexes map[string][]byte
+}
+
+// receipt is the answer to a registration, which may have only an id, or to a look-up.
 type receipt struct {
 	ID      *int32 `json:"id"`
 	Version int    `json:"version"`
+	contract
 }
 
 func (r *receipt) complete() bool { return r.ID != nil && *r.ID >= 0 }
@@ -69,50 +101,90 @@ func (c *Client) Register(ctx context.Context, subject string, schema *Schema) (
 	if schema == nil {
 		return 0, codec.Refuse(ErrInvalidSchema, "it is nil")
 	}
-	id, err := c.publish(ctx, subject, schema, Options{})
-	return int(id), err
+	got, err := c.publish(ctx, subject, schema, Options{})
+	if err != nil {
+		return 0, err
+	}
+	return int(*got.ID), nil
 }
 
-// idFor returns the id of v's schema under the subject that it has in field.
-func (c *Client) idFor(ctx context.Context, field serde.Field, v Value, options Options) (int32, error) {
-	key := registration{schema: v.schema.fingerprint, options: options}
-	switch options.Subjects {
-	case TopicName:
-		key.topic, key.isKey = field.Topic, field.IsKey
-	case RecordName:
+// registered returns the framing of v's schema under the subject that it has in field.
+func (c *Client) registered(ctx context.Context, field serde.Field, v Value, options Options) (framing, error) {
+	key := registration{schema: v.schema.fingerprint, to: originOf(field, options), options: options}
+	if options.Subjects != TopicName {
 		key.name = v.Name()
-	case TopicRecordName:
-		key.topic, key.name = field.Topic, v.Name()
-	default:
-		return 0, handlers.Fatal(explain(ErrMisconfigured, nil, "Options.Subjects is none of TopicName, RecordName and TopicRecordName"))
 	}
-	if id, found := c.ids.peek(key); found {
-		return id, nil
+	if v.schema.encrypted && !v.made {
+		key.sealedFor = v.schema.origin.subject(v.Name())
 	}
-	if options.Subjects != TopicName && key.name == "" {
-		return 0, codec.Refuse(ErrInvalidSchema, "a JSON schema needs a title for its subject to be named after it")
+	if at, found := c.ids.peek(key); found {
+		return at, nil
 	}
-	subject, schema := key.subject(), v.schema
-	return c.ids.get(ctx, key, func(ctx context.Context) (int32, error) { return c.publish(ctx, subject, schema, options) })
+	switch {
+	case options.Subjects > TopicRecordName:
+		return framing{}, handlers.Fatal(explain(ErrMisconfigured, nil, "Options.Subjects is none of TopicName, RecordName and TopicRecordName"))
+	case options.Subjects != TopicName && key.name == "":
+		return framing{}, codec.Refuse(ErrInvalidSchema, "a JSON schema needs a title for its subject to be named after it")
+	}
+	missed, schema := key, v.schema // Only these copies escape, so a hit allocates nothing.
+	return c.ids.get(ctx, key, func(ctx context.Context) (framing, error) { return c.register(ctx, missed, schema) })
 }
 
-func (c *Client) publish(ctx context.Context, subject string, schema *Schema, options Options) (int32, error) {
+func (c *Client) register(ctx context.Context, key registration, schema *Schema) (framing, error) {
+	if schema.encrypted {
+		if err := c.checkEncryption(ctx, key, schema); err != nil {
+			return framing{}, err
+		}
+	}
+	subject := key.to.subject(key.name)
+	got, err := c.publish(ctx, subject, schema, key.options)
+	if err != nil {
+		return framing{}, err
+	}
+	at, encrypts := framing{id: *got.ID}, got.encrypts()
+	// A registry that normalizes a file drops its map entries, which moves the messages after them.
+	// Readers count in that copy. It also has the rules that the subject added.
+	file, _ := schema.compiled.(*codec.ProtobufSchema)
+	if movable := file != nil && file.IndexesByName() != nil; movable || key.options.StrictEncryption {
+		stored, err := c.fetchCopy(ctx, at.id, subject)
+		if err != nil {
+			return framing{}, err
+		}
+		if file, ok := stored.compiled.(*codec.ProtobufSchema); ok {
+			at.indexes = file.IndexesByName()
+		}
+		encrypts = encrypts || stored.encrypted
+	}
+	if encrypts && !schema.encrypted {
+		err = c.checkEncryption(ctx, key, schema)
+	}
+	return at, err
+}
+
+// fetchCopy returns the registry's own copy of a schema that it has just given an id.
+func (c *Client) fetchCopy(ctx context.Context, id int32, subject string) (*Schema, error) {
+	found, err := c.fetchDocument(ctx, codec.Ref{ID: id}, subject)
+	if errors.Is(err, ErrUnknownSchema) {
+		return nil, handlers.Outage(explain(ErrUnavailable, nil, "it gave a schema an id, and does not show it yet"))
+	} else if err != nil {
+		return nil, err
+	}
+	return c.compile(ctx, found)
+}
+
+func (c *Client) publish(ctx context.Context, subject string, schema *Schema, options Options) (receipt, error) {
 	if options.Normalize {
 		ctx = sr.WithParams(ctx, sr.Normalize)
 	}
 	p := publisher{rest: c.rest, lookUpOnly: options.LookUpOnly, atHome: schema.home == c, versions: map[codec.Import]int{}}
 	body, err := p.describe(ctx, schema.source)
 	if err != nil {
-		return 0, err
+		return receipt{}, err
 	}
 	if !p.lookUpOnly {
 		body.contract = schema.contract
 	}
-	got, err := p.post(ctx, subject, body, !p.lookUpOnly)
-	if err != nil {
-		return 0, err
-	}
-	return *got.ID, nil
+	return p.post(ctx, subject, body, !p.lookUpOnly)
 }
 
 // publisher puts one schema, and what it imports, into a registry.

@@ -123,7 +123,8 @@ func TestAnIDThatIsRegisteredLateCostsFewLookUpsAndItsLettersCanBeResent(t *test
 		c.Send(batch...)
 		c.advance(refusalTTL / 20)
 	}
-	if len(c.Letters()) != len(early) || lookUps.Hits() != 5 {
+	// Each look-up asks under the topic's subject, and then under none.
+	if len(c.Letters()) != len(early) || lookUps.Hits() != 2*5 {
 		t.Fatalf("%d letters and %d look-ups in five periods", len(c.Letters()), lookUps.Hits())
 	}
 
@@ -133,7 +134,7 @@ func TestAnIDThatIsRegisteredLateCostsFewLookUpsAndItsLettersCanBeResent(t *test
 	c.server.Script(registrytest.Script{Answer: registrytest.Unavailable(), Times: 1})
 	c.Redrive(c.Letters()...)
 	c.Advance(time.Minute)
-	if out := c.Output("out"); !slices.EqualFunc(out, early, sameValues) || len(c.Letters()) != len(early) || lookUps.Hits() != 7 {
+	if out := c.Output("out"); !slices.EqualFunc(out, early, sameValues) || len(c.Letters()) != len(early) || lookUps.Hits() != 2*5+2 {
 		t.Errorf("%d outputs, %d letters and %d look-ups", len(out), len(c.Letters()), lookUps.Hits())
 	}
 }

@@ -30,6 +30,10 @@ type Schema struct {
 	// home is the client that fetched the schema, and contract what came with it. Parse sets neither.
 	home     *Client
 	contract contract
+	// encrypted is set if the contract has a rule that encrypts.
+	encrypted bool
+	// origin is where the records were that the schema was fetched for.
+	origin origin
 }
 
 // Reference is a schema that another uses.
@@ -80,5 +84,5 @@ func (s *Schema) NewNamedValue(name string, data any) (Value, error) {
 	if !found {
 		return Value{}, codec.Refuse(ErrInvalidValue, "the schema declares no type of that name")
 	}
-	return Value{schema: s, kind: t}.With(data)
+	return newValue(s, t).With(data)
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 
+	"github.com/spillway-streams/spillway/internal/base/datum"
 	"github.com/spillway-streams/spillway/internal/base/zerocopy"
 	"github.com/spillway-streams/spillway/record"
 	"github.com/spillway-streams/spillway/serde"
@@ -39,7 +40,7 @@ func (s *values) Decode(ctx context.Context, field serde.Field, data []byte) (Va
 	if field.Headers != nil {
 		header, _ = zerocopy.Headers(*field.Headers).Last(codec.HeaderKey(field.IsKey))
 	}
-	v, err := s.client.read(ctx, header, data, s.only)
+	v, err := s.client.read(ctx, originOf(field, s.options), header, data, s.only)
 	if err == nil {
 		v.lenient = s.options.SkipValidation
 		err = v.validate()
@@ -61,12 +62,18 @@ func (s *values) Encode(ctx context.Context, field serde.Field, v Value) ([]byte
 	if err := checkFormat(v.schema, s.only); err != nil {
 		return nil, err
 	}
-	id, err := s.client.idFor(ctx, field, v, s.options)
+	at, err := s.client.registered(ctx, field, v, s.options)
 	if err != nil {
 		return nil, err
 	}
 	dropHeader(field)
-	return v.Frame(int(id)), nil
+	indexes := v.kind.Indexes()
+	if at.indexes != nil {
+		if indexes = at.indexes[v.Name()]; indexes == nil {
+			return nil, codec.Refuse(ErrInvalidSchema, "the registry's copy of it has no message %s", v.Name())
+		}
+	}
+	return codec.Frame(at.id, indexes, v.payload), nil
 }
 
 func dropHeader(field serde.Field) {
@@ -85,18 +92,19 @@ func checkFormat(schema *Schema, only Format) error {
 // Inspect reads a key or a value of any format and type, for a tool that shows records. It changes
 // and keeps none of its arguments, and accepts JSON that does not satisfy its schema.
 // For data that has no framing the error matches ErrNotFramed, and the registry is not asked.
+// It knows no topic, so it finds ids only in the context of Config.URL.
 func (c *Client) Inspect(ctx context.Context, data []byte, headers record.Headers, isKey bool) (Value, error) {
 	if data == nil {
 		return Value{}, codec.Refuse(ErrNotFramed, "it is null")
 	}
 	header, _ := zerocopy.Headers(headers).Last(codec.HeaderKey(isKey))
-	v, err := c.read(ctx, header, bytes.Clone(data), "")
+	v, err := c.read(ctx, origin{}, header, bytes.Clone(data), "")
 	v.lenient = true
 	return v, err
 }
 
 // read checks data, and keeps it. header is the value of its schema header, or nil.
-func (c *Client) read(ctx context.Context, header, data []byte, only Format) (v Value, err error) {
+func (c *Client) read(ctx context.Context, from origin, header, data []byte, only Format) (v Value, err error) {
 	var ref codec.Ref
 	var rest []byte // what follows the id or the GUID
 	if header != nil {
@@ -107,7 +115,7 @@ func (c *Client) read(ctx context.Context, header, data []byte, only Format) (v 
 	if err != nil {
 		return Value{}, err
 	}
-	if v.schema, err = c.schemaOf(ctx, ref); err != nil {
+	if v.schema, err = c.schemaOf(ctx, schemaKey{ref, from}); err != nil {
 		return Value{}, err
 	}
 	if err = checkFormat(v.schema, only); err != nil {
@@ -130,5 +138,6 @@ func (c *Client) read(ctx context.Context, header, data []byte, only Format) (v 
 	if err = v.kind.Check(v.payload, c.limits); err != nil {
 		return Value{}, err
 	}
+	v.carrier = datum.Carry(v.kind)
 	return v, nil
 }

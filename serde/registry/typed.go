@@ -30,10 +30,9 @@ func newTyped[T any](client *Client, schema *Schema, format Format, name string,
 	if !found {
 		return nil, fmt.Errorf("the schema for %v declares no type that can be written", reflect.TypeFor[T]())
 	}
-	return &typed[T]{
-		values: values{client: client, options: options, only: format},
-		blank:  Value{schema: schema, kind: kind, lenient: options.SkipValidation},
-	}, nil
+	s := &typed[T]{values: values{client: client, options: options, only: format}, blank: newValue(schema, kind)}
+	s.blank.lenient = options.SkipValidation
+	return s, nil
 }
 
 func (s *typed[T]) Decode(ctx context.Context, field serde.Field, data []byte) (result T, err error) {
@@ -55,6 +54,7 @@ func (s *typed[T]) Encode(ctx context.Context, field serde.Field, value T) ([]by
 // AvroOf reads and writes T, whose fields have tags such as `avro:"id"`. It writes with schema, and
 // reads whatever resolves to it by Avro's rules: added fields take their defaults, dropped ones are
 // skipped, numbers widen and aliases apply. A payload that does not resolve is ErrWrongType.
+// A time or a decimal keeps the value that the writer's unit or scale gave it.
 //
 // A nil schema is inferred from T, which must then be a struct.
 func AvroOf[T any](client *Client, schema *Schema, options Options) (serde.Serde[T], error) {
@@ -91,7 +91,7 @@ func AvroOf[T any](client *Client, schema *Schema, options Options) (serde.Serde
 		resolve, found := resolvers.peek(key)
 		if !found {
 			writer, _ := v.kind.(*codec.AvroType)
-			if resolve, err = resolvers.get(ctx, key, func(context.Context) (resolver, error) { return writer.Resolver(reader) }); err != nil {
+			if resolve, err = resolvers.get(ctx, key, func(context.Context) (resolver, error) { return writer.Resolver(own) }); err != nil {
 				return result, err
 			}
 		}

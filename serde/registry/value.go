@@ -5,6 +5,7 @@ import (
 
 	"github.com/twmb/avro"
 
+	"github.com/spillway-streams/spillway/internal/base/datum"
 	"github.com/spillway-streams/spillway/serde/registry/internal/codec"
 )
 
@@ -15,11 +16,21 @@ var errZeroValue = codec.Refuse(ErrInvalidValue, "it is the zero registry.Value,
 //
 // The zero Value, which a tombstone has, has no schema and cannot be encoded.
 type Value struct {
+	carrier
 	schema  *Schema
 	kind    codec.Type
 	payload []byte
 	// lenient is set if the value was read without validation, and so is changed without it.
 	lenient bool
+	// made is set if this process encoded the payload, and so nothing in it has been encrypted.
+	made bool
+}
+
+// carrier lets a table read a Value by its schema.
+type carrier = datum.Carrier
+
+func newValue(schema *Schema, kind codec.Type) Value {
+	return Value{carrier: datum.Carry(kind), schema: schema, kind: kind}
 }
 
 // Schema returns the writer's schema. It is nil for the zero Value.
@@ -65,6 +76,7 @@ func (v Value) With(data any) (Value, error) {
 		return Value{}, errZeroValue
 	}
 	var err error
+	v.made = true
 	if v.payload, err = v.kind.Encode(data); err == nil {
 		err = v.validate()
 	}

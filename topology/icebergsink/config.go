@@ -46,10 +46,14 @@ type Config struct {
 	// EvolvePartitions gives each existing table its Layout's PartitionBy, unless that is nil.
 	EvolvePartitions bool
 	// IgnoreUnknownFields drops the fields that have no column. Otherwise their record is refused.
+	// A field whose name differs from a column's only in case is then stored in that column.
 	IgnoreUnknownFields bool
 	// EpochUnit is what a number counts in a timestamp column: time.Second, Millisecond, Microsecond
-	// or Nanosecond. Zero refuses numbers there.
+	// or Nanosecond. Zero refuses numbers there. A field whose schema gives its unit ignores this.
 	EpochUnit time.Duration
+	// TruncateTimes drops the digits of a time that are finer than its column, such as Go's nanoseconds.
+	// Otherwise its record is refused.
+	TruncateTimes bool
 
 	// A batch is committed at MaxRecords (zero means 100,000), at MaxBytes of source records (16 MiB),
 	// or when its first record has waited MaxAge (10 s).
@@ -66,7 +70,7 @@ type Match struct {
 
 // Layout is the shape of a table that the sink creates.
 type Layout struct {
-	// Schema needs no field ids. Nil means that it is inferred from the table's first record.
+	// Schema needs no field ids. Nil means that it is that of the table's first record.
 	Schema *iceberg.Schema
 	// PartitionBy has entries such as "region", "day(at)", "bucket(16, id)" and "truncate(4, name)".
 	// The other transforms are year, month and hour.

@@ -26,7 +26,7 @@ func refusal(kind error, format string, args ...any) error {
 func (w *writer) tablesFor(named []string) ([]string, error) {
 	if w.RouteField != "" {
 		var err error
-		if w.texts, err = w.doc.Texts(w.texts[:0], w.RouteField); err != nil {
+		if w.texts, err = w.doc.Texts(w.texts[:0], w.RouteField, len(w.patterns) > 0); err != nil {
 			return nil, iceberg.Refusal(ErrIllegalRoute, "", err)
 		}
 		named = w.texts

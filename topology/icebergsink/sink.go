@@ -1,8 +1,10 @@
 // Package icebergsink ends a stream in Apache Iceberg tables. Each record is in each of its tables
 // exactly once, through crashes, rebalances and rival writers.
 //
-// A row is the record's value: JSON as json.RawMessage, []byte or string; a registry.Value; or a
-// struct or map. The sink must never change a value to make it fit, nor blame a record for an outage.
+// A row is the record's value: JSON as json.RawMessage, []byte or string; a registry.Value or a
+// connectjson.Value; or a struct or map. A value that has a schema is stored as the schema means it.
+//
+// The sink must never change a value to make it fit, nor blame a record for an outage.
 // What it refuses goes to the production handler as stage write.
 package icebergsink
 

@@ -54,7 +54,7 @@ func (w *writer) target(name string) *target {
 		name = strings.Clone(name) // It may be part of a record.
 		t = &target{layout: w.layoutOf(name), fixed: slices.Contains(w.fixed, name), Table: iceberg.Table{
 			Catalog: w.Catalog, Name: name, Logger: w.env.Logger,
-			Options: rows.Options{IgnoreUnknown: w.IgnoreUnknownFields, EpochUnit: w.EpochUnit},
+			Options: rows.Options{IgnoreUnknown: w.IgnoreUnknownFields, EpochUnit: w.EpochUnit, TruncateTimes: w.TruncateTimes},
 		}}
 		t.partitioned = !w.EvolvePartitions || t.layout.PartitionBy == nil
 		w.targets[name] = t
@@ -203,10 +203,11 @@ func (w *writer) partition(ctx context.Context, t *target) error {
 // encode makes a row of w.doc, and changes the table first if that is needed and allowed.
 func (w *writer) encode(ctx context.Context, t *target) (rows.Row, error) {
 	row, err := t.Schema.Encode(&w.doc, w.scratch)
-	if err == nil && t.partitioned {
+	grow := w.evolvable(err) || row.Partial && w.EvolveSchema
+	if err == nil && !grow && t.partitioned {
 		return row, nil
 	}
-	if w.evolvable(err) {
+	if grow {
 		err = t.Evolve(ctx, t.layout, &w.doc)
 	} else if err != nil {
 		err = iceberg.Refusal(ErrConversion, t.Name, err)

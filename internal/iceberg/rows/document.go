@@ -1,4 +1,4 @@
-// Package rows turns JSON, Avro and Go values into rows of an Iceberg schema, and says how a schema
+// Package rows turns JSON, Go values and payloads that have a schema into rows of an Iceberg schema, and says how a schema
 // must grow to hold a value. It does no I/O.
 //
 // It must never change a value to make it fit: what a column cannot hold exactly is refused.
@@ -7,12 +7,14 @@ package rows
 
 import (
 	"fmt"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/apache/iceberg-go"
-	"github.com/twmb/avro"
+
+	"github.com/spillway-streams/spillway/internal/base/datum"
 )
 
 // The limits on one value and on an inferred schema.
@@ -47,26 +49,27 @@ var kindNames = [...]string{
 // node is one value of a Document. Its descendants follow it, up to end.
 type node struct {
 	name, text string
-	// declared is the type that the value's own schema gives it, without field ids. It may be nil.
-	declared iceberg.Type
-	num      int64
-	end      int32
-	nanos    int32
-	zone     int32 // seconds east of UTC
-	kind     kind
+	// declared is the type that the value's own schema gives it, and union is the union that it is a branch of. Either may be nil.
+	declared, union *datum.Type
+	num             int64
+	end             int32
+	nanos           int32
+	zone            int32 // seconds east of UTC
+	kind            kind
+	// implied is set if the payload left the field out, and the value is its schema's default.
+	implied bool
 }
 
 // Document is one value, taken apart. Its memory is reused by the next Load.
 type Document struct {
 	// Trusted lifts the limits on size, for values that must be stored whatever they cost.
-	Trusted   bool
-	nodes     []node
-	json      *jsonReader
-	avroTypes map[*avro.Schema]iceberg.Type
+	Trusted bool
+	nodes   []node
+	json    *jsonReader
 }
 
 // Load takes value apart. It must be an object: JSON in a json.RawMessage, []byte or string,
-// an Avro record, or a struct or map.
+// a value that carries its schema, or a struct or map.
 func (d *Document) Load(value any) error {
 	if cap(d.nodes) > 1<<14 || d.json != nil && len(d.json.text) > 1<<16 {
 		d.nodes, d.json = nil, nil // One huge value must not pin its memory.
@@ -76,7 +79,7 @@ func (d *Document) Load(value any) error {
 	if text, ok := jsonText(value); ok {
 		err = d.parse("", text, 0)
 	} else {
-		err = d.walkAny("", value, nil, 0)
+		err = d.walkAny("", value, 0)
 	}
 	switch {
 	case err != nil:
@@ -129,6 +132,13 @@ func (d *Document) child(parent int, name string) int {
 
 // find returns the index of the value at a dotted path, or -1. A name may itself hold dots.
 func (d *Document) find(parent int, path string) int {
+	if n := &d.nodes[parent]; n.union != nil {
+		// A path may name the branch, as that of its column does.
+		if path == n.declared.Label {
+			return parent
+		}
+		path = strings.TrimPrefix(path, n.declared.Label+".")
+	}
 	if i := d.child(parent, path); i >= 0 {
 		return i
 	}
@@ -146,10 +156,10 @@ func (d *Document) find(parent int, path string) int {
 }
 
 // Texts appends the field at a dotted path as text, or each of its items if it is a list.
-// A field that is absent, null or empty adds nothing.
-func (d *Document) Texts(into []string, path string) ([]string, error) {
+// A field that is absent, null or empty adds nothing. Nor does one at its Protobuf default, unless defaults is set.
+func (d *Document) Texts(into []string, path string, defaults bool) ([]string, error) {
 	at := d.find(0, path)
-	if at < 0 {
+	if at < 0 || d.nodes[at].implied && !defaults {
 		return into, nil
 	}
 	first, end := at, at+1
@@ -165,6 +175,8 @@ func (d *Document) Texts(into []string, path string) ([]string, error) {
 			}
 		case kindInt:
 			into = append(into, strconv.FormatInt(n.num, 10))
+		case kindFloat:
+			into = append(into, strconv.FormatFloat(math.Float64frombits(uint64(n.num)), 'f', -1, 64))
 		case kindBool:
 			into = append(into, strconv.FormatBool(n.num != 0))
 		default:

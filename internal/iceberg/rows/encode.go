@@ -15,13 +15,16 @@ type Row struct {
 	Data []byte
 	// Weight is about the bytes that the row takes in Arrow.
 	Weight int
+	// Partial is set if a field at its schema's default was left out for want of a column.
+	Partial bool
 }
 
 type encoder struct {
 	*Schema
-	doc    *Document
-	out    []byte
-	weight int
+	doc     *Document
+	out     []byte
+	weight  int
+	partial bool
 }
 
 // Encode checks the document against the schema. The row is written over scratch if it fits there.
@@ -31,14 +34,47 @@ func (s *Schema) Encode(doc *Document, scratch []byte) (Row, error) {
 	if err := e.object(s.root, 0); err != nil {
 		return Row{}, err
 	}
-	return Row{Data: e.out, Weight: e.weight + len(e.out)}, nil
+	return Row{Data: e.out, Weight: e.weight + len(e.out), Partial: e.partial}, nil
 }
 
 // value encodes the node at index at, which is not null.
-func (e *encoder) value(c *column, at int) (err *Error) {
+func (e *encoder) value(c *column, at int) *Error {
+	n := &e.doc.nodes[at]
+	if n.declared == nil {
+		return e.content(c, at)
+	}
+	if c.splits(n) {
+		return e.branch(c, at)
+	}
+	if err := c.admits(n); err != nil {
+		return err
+	}
+	return e.content(c, at)
+}
+
+// branch encodes a value as the one field that is set in a struct of branches.
+func (e *encoder) branch(c *column, at int) *Error {
+	label := e.doc.nodes[at].declared.Label
+	e.stamp++
+	stamp := e.stamp
+	if position := c.lookup(label, 0); position >= 0 {
+		child := c.children[position]
+		child.seen, e.out = stamp, e.tag(child)
+		if err := e.content(child, at); err != nil {
+			return err.in(label, true)
+		}
+	} else if !e.options.IgnoreUnknown {
+		return noColumn().in(label, true)
+	}
+	return e.absent(c, stamp)
+}
+
+func noColumn() *Error { return &Error{reason: "the table has no such column", Evolvable: true} }
+
+func (e *encoder) content(c *column, at int) (err *Error) {
 	switch n := &e.doc.nodes[at]; {
 	case c.shape == shapeScalar:
-		e.out, err = e.options.appendScalar(e.out, c.field.Type, n)
+		e.out, err = e.options.appendNode(e.out, c.field.Type, e.doc, at)
 		return err
 	case c.shape == shapeStruct && n.kind == kindObject:
 		return e.object(c, at)
@@ -55,17 +91,33 @@ func (e *encoder) object(c *column, at int) *Error {
 	for i := range e.doc.children(at) {
 		n := &e.doc.nodes[i]
 		position := c.lookup(n.name, next)
+		if position < 0 && e.options.IgnoreUnknown {
+			// A name in another case is no unknown field. Dropping it would leave its column null.
+			if position = c.lookupFolded(n.name); position >= 0 && e.doc.child(at, c.children[position].field.Name) >= 0 {
+				position = -1
+			}
+		}
 		if position < 0 {
-			if n.kind == kindNull || e.options.IgnoreUnknown {
+			e.partial = e.partial || n.implied
+			if n.kind == kindNull || n.implied || e.options.IgnoreUnknown {
 				continue
 			}
-			return (&Error{reason: "the table has no such column", Evolvable: true}).in(n.name, false)
+			return noColumn().in(n.name, false)
 		}
 		next = position + 1
-		if err := e.field(c.children[position], i, stamp); err != nil {
-			return err.in(n.name, true)
+		child, before := c.children[position], len(e.out)
+		if err := e.field(child, i, stamp); err != nil && n.implied && child.seen == stamp && !child.field.Required {
+			// The column cannot hold the default, as a uuid cannot hold "", so the field counts as unset.
+			e.out, child.seen = e.out[:before], 0
+		} else if err != nil {
+			return err.in(n.name, c.children[position].field.Name == n.name)
 		}
 	}
+	return e.absent(c, stamp)
+}
+
+// absent ends a struct, with what is stored for each field that was not seen at stamp.
+func (e *encoder) absent(c *column, stamp uint64) *Error {
 	for _, child := range c.children {
 		if child.seen == stamp {
 			continue
@@ -148,6 +200,12 @@ func (e *encoder) key(c *column, text string, taken map[string]bool) (err *Error
 	case iceberg.Int32Type, iceberg.Int64Type, iceberg.Float32Type, iceberg.Float64Type:
 		if isNumber(text) {
 			key.kind = kindNumber
+		}
+	case iceberg.BooleanType:
+		if text == "true" {
+			key = node{kind: kindBool, num: 1}
+		} else if text == "false" {
+			key = node{kind: kindBool}
 		}
 	}
 	start := len(e.out)

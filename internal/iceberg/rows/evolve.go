@@ -3,10 +3,10 @@ package rows
 import (
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/apache/iceberg-go"
 
+	"github.com/spillway-streams/spillway/internal/base/datum"
 	"github.com/spillway-streams/spillway/internal/base/names"
 )
 
@@ -36,15 +36,37 @@ type evolver struct {
 	added int
 	// paths has every column's dotted path in lower case, by which readers look columns up.
 	paths map[string]bool
+	// inside has the declared types on the way to the column at hand.
+	inside []*datum.Type
+	reach  reach
 }
 
-// Evolve returns the schema with the new and the wider columns that the document needs. New columns
-// are optional. It passes over values that no change could hold, which Encode refuses. The error is an *Error.
+// reach is how much of what a schema declares gets columns, beyond what the document needs.
+type reach uint8
+
+const (
+	reachAll     reach = iota
+	reachScalars       // only the scalars of each object that the document has
+	reachNone
+)
+
+// Evolve returns the schema with the new and the wider columns that the document needs, and those
+// that its own schema declares. New columns are optional. It passes over values that no change could
+// hold, which Encode refuses. The error is an *Error.
 func (s *Schema) Evolve(doc *Document, growth Growth) (*iceberg.Schema, error) {
-	v := evolver{Growth: growth, Options: &s.options, doc: doc, paths: map[string]bool{}}
+	// A schema can declare more than a table can have, and that is no reason to refuse a record that uses little of it.
+	for reach := reachAll; ; reach++ {
+		if grown, err := s.evolve(evolver{Growth: growth, doc: doc, reach: reach}); err == nil || reach == reachNone {
+			return grown, err
+		}
+	}
+}
+
+func (s *Schema) evolve(v evolver) (*iceberg.Schema, error) {
+	v.Options, v.paths = &s.options, map[string]bool{}
 	root := rootOf(s.source)
 	v.index(root, "")
-	if err := v.merge(root, 0, ""); err != nil {
+	if err := v.mergeContent(root, 0, ""); err != nil {
 		return nil, err
 	}
 	grown, err := v.settle(root, "")
@@ -74,30 +96,84 @@ func tooManyColumns() *Error { return refuse("a table grows to at most %d column
 // merge grows c to hold the node at index at.
 func (v *evolver) merge(c *column, at int, path string) *Error {
 	n := &v.doc.nodes[at]
-	if c.shape == shapeOpen {
-		*c = *newColumn(iceberg.NestedField{Name: c.field.Name, Type: v.infer(n, path)})
+	if n.kind == kindNull {
+		v.declare(c, n.declared, path)
+		return nil
+	}
+	if c.shape == shapeOpen && n.union != nil {
+		c.become(outline(n.union))
+		for _, branch := range n.union.Fields {
+			v.field(c, branch.Name)
+		}
+	}
+	if !c.splits(n) {
+		if c.admits(n) != nil {
+			return nil
+		}
+		return v.mergeContent(c, at, path)
+	}
+	label := n.declared.Label
+	c.seen = 1
+	if err := v.mergeContent(v.field(c, label), at, join(path, label)); err != nil {
+		return err.in(label, true)
+	}
+	v.complete(c, n.union, path)
+	return nil
+}
+
+// mergeContent is merge for a value that is not null, once it is clear which column is its own.
+func (v *evolver) mergeContent(c *column, at int, path string) (err *Error) {
+	n := &v.doc.nodes[at]
+	fresh := c.shape == shapeOpen
+	if fresh {
+		c.become(v.infer(n, path))
 	}
 	// A new column that held a value must not be dropped for want of a type.
-	if n.kind != kindNull {
+	if !n.implied {
 		c.seen = 1
 	}
+	v.inside = append(v.inside, n.declared)
 	switch {
-	case n.kind == kindNull:
 	case c.shape == shapeScalar:
-		return v.widen(c, n)
+		err = v.widen(c, at)
 	case c.shape == shapeStruct && n.kind == kindObject:
-		return v.mergeFields(c, at, path)
+		err = v.mergeFields(c, at, path)
 	case c.shape == shapeList && n.kind == kindList, c.shape == shapeMap && n.kind == kindObject:
-		item := c.children[len(c.children)-1]
-		for i := range v.doc.children(at) {
-			if err := v.merge(item, i, join(path, item.field.Name)); err != nil {
-				return err.in(c.step(), true)
-			}
+		err = v.mergeItems(c, at, path)
+	case c.field.ID == 0 && !fresh:
+		err = mixed()
+	}
+	v.inside = v.inside[:len(v.inside)-1]
+	// The root is completed even if it has columns, since a value leaves out what JSON Schema does not require.
+	if fresh || at == 0 {
+		v.complete(c, n.declared, path)
+	}
+	return err
+}
+
+func (v *evolver) mergeItems(c *column, at int, path string) *Error {
+	item := c.children[len(c.children)-1]
+	path = join(path, item.field.Name)
+	for i := range v.doc.children(at) {
+		if err := v.merge(item, i, path); err != nil {
+			return err.in(c.step(), true)
 		}
-	case c.field.ID == 0:
-		return mixed()
+	}
+	// An empty list is a value, so its items get a column even if their type is one that the list is within.
+	if t := v.doc.nodes[at].declared; item.shape == shapeOpen && t != nil && t.Elem != nil {
+		item.become(v.declared(t.Elem, path))
+		v.complete(item, t.Elem, path)
 	}
 	return nil
+}
+
+// field returns a struct's field, which it adds if need be.
+func (v *evolver) field(c *column, name string) *column {
+	if c.lookup(name, 0) < 0 {
+		v.added++
+		c.add(newColumn(iceberg.NestedField{Name: strings.Clone(name)}))
+	}
+	return c.children[c.lookup(name, 0)]
 }
 
 func (c *column) step() string {
@@ -112,18 +188,15 @@ func mixed() *Error { return refuse("its values have no one type that holds them
 func (v *evolver) mergeFields(c *column, at int, path string) *Error {
 	for i := range v.doc.children(at) {
 		n := &v.doc.nodes[i]
-		position := c.lookup(n.name, 0)
-		if position < 0 {
-			if n.kind == kindNull && n.declared == nil {
+		if c.lookup(n.name, 0) < 0 {
+			if (n.kind == kindNull || n.implied) && !v.reaches(n.declared) {
 				continue
 			}
-			if v.added++; v.added > MaxColumns {
+			if v.added >= MaxColumns {
 				return tooManyColumns().in(n.name, false)
 			}
-			position = len(c.children)
-			c.add(newColumn(iceberg.NestedField{Name: strings.Clone(n.name)}))
 		}
-		child := c.children[position]
+		child := v.field(c, n.name)
 		if err := v.merge(child, i, join(path, n.name)); err != nil {
 			return err.in(n.name, child.field.ID != 0)
 		}
@@ -131,8 +204,9 @@ func (v *evolver) mergeFields(c *column, at int, path string) *Error {
 	return nil
 }
 
-func (v *evolver) widen(c *column, n *node) *Error {
-	_, err := v.appendScalar(nil, c.field.Type, n)
+func (v *evolver) widen(c *column, at int) *Error {
+	n := &v.doc.nodes[at]
+	_, err := v.appendNode(nil, c.field.Type, v.doc, at)
 	switch {
 	case err == nil:
 	case err.wider != nil && slices.Contains(v.Pinned, c.field.ID):
@@ -150,55 +224,6 @@ func (v *evolver) widen(c *column, n *node) *Error {
 
 func isTime(t iceberg.Type) bool {
 	return t == iceberg.PrimitiveTypes.TimestampTz || t == iceberg.PrimitiveTypes.Date
-}
-
-// infer returns the type of a new column. That of a list or an object is filled in by merge.
-func (v *evolver) infer(n *node, path string) iceberg.Type {
-	types := iceberg.PrimitiveTypes
-	if (n.kind == kindText || n.numeric()) && slices.Contains(v.Times, path) {
-		if n.kind == kindText && len(n.text) == len(time.DateOnly) {
-			return types.Date
-		}
-		return types.TimestampTz
-	}
-	if n.declared != nil {
-		return n.declared
-	}
-	switch n.kind {
-	case kindBool:
-		return types.Bool
-	case kindInt, kindDuration:
-		return types.Int64
-	case kindFloat:
-		return types.Float64
-	case kindNumber:
-		return inferNumber(n)
-	case kindText:
-		return types.String
-	case kindBytes:
-		return types.Binary
-	case kindInstant:
-		return types.TimestampTz
-	case kindList:
-		return &iceberg.ListType{}
-	case kindObject:
-		return &iceberg.StructType{}
-	default:
-		return nil
-	}
-}
-
-func inferNumber(n *node) iceberg.Type {
-	whole := n.kind == kindNumber && !strings.ContainsAny(n.text, ".eE")
-	if _, ok := integerOf(n); ok && whole {
-		return iceberg.PrimitiveTypes.Int64
-	}
-	if _, ok := floatOf(n, 64); !ok || whole {
-		if e, ok := exactOf(n); ok && e.whole()+e.scale() <= maxPrecision {
-			return iceberg.DecimalTypeOf(maxPrecision, e.scale())
-		}
-	}
-	return iceberg.PrimitiveTypes.Float64
 }
 
 // typed reports whether enough is known of a new column to create it.

@@ -13,14 +13,15 @@ import (
 	"sync"
 	"time"
 
-	"github.com/apache/iceberg-go"
 	"github.com/google/uuid"
+
+	"github.com/spillway-streams/spillway/internal/base/datum"
 )
 
 // goType is what reflection says of a Go type, worked out once.
 type goType struct {
 	// declared is nil, or has nil parts, where only a value can tell the type.
-	declared       iceberg.Type
+	declared       *datum.Type
 	special, bytes bool
 	fields         []goField
 	mistake        string
@@ -38,7 +39,7 @@ func goTypeOf(t reflect.Type) *goType {
 	if known, ok := goTypes.Load(t); ok {
 		return known.(*goType)
 	}
-	described := &goType{declared: declare(t, nil), special: isSpecial(t), bytes: isBytes(t)}
+	described := &goType{declared: describeGo(t, nil), special: isSpecial(t), bytes: isBytes(t)}
 	if t.Kind() == reflect.Struct && !described.special {
 		described.fields, described.mistake = fieldsOf(t)
 	}
@@ -60,7 +61,7 @@ func CheckType(t reflect.Type) error {
 	case described.special, t.Kind() == reflect.Struct, t.Kind() == reflect.Map, t.Kind() == reflect.Interface:
 		return nil
 	}
-	return fmt.Errorf("a %s cannot be a row; use JSON, an Avro record, a struct or a map", t)
+	return fmt.Errorf("a %s cannot be a row; use JSON, a registry.Value, a struct or a map", t)
 }
 
 // Lacks reports whether t is a struct that has no field for the start of a dotted path.
@@ -86,55 +87,50 @@ func isBytes(t reflect.Type) bool {
 	return (t.Kind() == reflect.Slice || t.Kind() == reflect.Array) && t.Elem().Kind() == reflect.Uint8 && !isSpecial(t.Elem())
 }
 
-// declare returns the Iceberg type of t. Inside are the types on the way to it.
-func declare(t reflect.Type, inside []reflect.Type) iceberg.Type {
+var knownGoTypes = map[reflect.Type]*datum.Type{
+	reflect.TypeFor[time.Time]():     {Kind: datum.TimestampTz},
+	reflect.TypeFor[time.Duration](): {Kind: datum.Long},
+	reflect.TypeFor[uuid.UUID]():     {Kind: datum.UUID},
+	reflect.TypeFor[big.Int]():       {Kind: datum.Decimal, Precision: maxPrecision},
+	reflect.TypeFor[big.Rat]():       {Kind: datum.Decimal, Precision: maxPrecision, Scale: 9},
+}
+
+// describeGo returns what t says of its values. Inside are the types on the way to it.
+func describeGo(t reflect.Type, inside []reflect.Type) *datum.Type {
 	if slices.Contains(inside, t) {
-		return nil // Iceberg has no recursive types, so the value decides how deep the columns go.
+		return nil // A value that goes this deep brings its own type.
 	}
 	inside = append(inside, t)
-	types := iceberg.PrimitiveTypes
-	switch t {
-	case reflect.TypeFor[time.Time]():
-		return types.TimestampTz
-	case reflect.TypeFor[time.Duration]():
-		return types.Int64
-	case reflect.TypeFor[uuid.UUID]():
-		return types.UUID
-	case reflect.TypeFor[big.Int]():
-		return iceberg.DecimalTypeOf(maxPrecision, 0)
-	case reflect.TypeFor[big.Rat]():
-		return iceberg.DecimalTypeOf(maxPrecision, 9)
-	}
 	switch zero := reflect.Zero(t); {
-	case isSpecial(t):
-		return nil
+	case knownGoTypes[t] != nil, isSpecial(t):
+		return knownGoTypes[t]
 	case isBytes(t):
-		return types.Binary
+		return &datum.Type{Kind: datum.Binary}
 	case t.Kind() == reflect.Bool:
-		return types.Bool
+		return &datum.Type{Kind: datum.Boolean}
 	case zero.CanInt(), zero.CanUint():
-		return types.Int64
+		return &datum.Type{Kind: datum.Long}
 	case t.Kind() == reflect.Float32:
-		return types.Float32
+		return &datum.Type{Kind: datum.Float}
 	case t.Kind() == reflect.Float64:
-		return types.Float64
+		return &datum.Type{Kind: datum.Double}
 	case t.Kind() == reflect.String:
-		return types.String
+		return &datum.Type{Kind: datum.String}
 	case t.Kind() == reflect.Pointer:
-		return declare(t.Elem(), inside)
+		return describeGo(t.Elem(), inside)
 	case t.Kind() == reflect.Slice, t.Kind() == reflect.Array:
-		return &iceberg.ListType{Element: declare(t.Elem(), inside)}
+		return &datum.Type{Kind: datum.List, Elem: describeGo(t.Elem(), inside)}
 	case t.Kind() == reflect.Map && t.Elem().Kind() != reflect.Interface:
-		key := types.String
-		if declare(t.Key(), inside) == types.Int64 {
-			key = types.Int64
+		key := describeGo(t.Key(), inside)
+		if key == nil || key.Kind != datum.Long {
+			key = &datum.Type{Kind: datum.String}
 		}
-		return &iceberg.MapType{KeyType: key, ValueType: declare(t.Elem(), inside)}
+		return &datum.Type{Kind: datum.Map, Key: key, Elem: describeGo(t.Elem(), inside)}
 	case t.Kind() == reflect.Struct:
 		fields, _ := fieldsOf(t)
-		declared := &iceberg.StructType{}
+		declared := &datum.Type{Kind: datum.Struct}
 		for _, field := range fields {
-			declared.FieldList = append(declared.FieldList, iceberg.NestedField{Name: field.name, Type: declare(field.typ, inside)})
+			declared.Fields = append(declared.Fields, datum.Field{Name: field.name, Type: describeGo(field.typ, inside)})
 		}
 		return declared
 	}

@@ -80,6 +80,27 @@ func (e exact) unscaled(scale int) string {
 	return text
 }
 
+// cut returns e without its fraction.
+func (e exact) cut() exact {
+	if e.scale() == 0 {
+		return e
+	}
+	whole := parseExact("0" + e.digits[:e.whole()])
+	whole.negative = e.negative && whole.digits != ""
+	return whole
+}
+
+// plain returns e in decimal digits, with no exponent. The caller has checked that it is short.
+func (e exact) plain() string {
+	sign, digits := "", e.digits+strings.Repeat("0", max(e.exponent, 0))
+	if e.negative {
+		sign = "-"
+	}
+	digits = strings.Repeat("0", max(e.scale()+1-len(digits), 0)) + digits
+	point := len(digits) - e.scale()
+	return sign + strings.TrimSuffix(digits[:point]+"."+digits[point:], ".")
+}
+
 // scaled returns e × 10^scale, if that is a whole number of 64 bits.
 func (e exact) scaled(scale int) (int64, bool) {
 	if e.scale() > scale || e.whole() > 19 {

@@ -4,7 +4,6 @@ import (
 	"database/sql/driver"
 	"encoding"
 	"encoding/json"
-	"math"
 	"math/big"
 	"reflect"
 	"slices"
@@ -13,38 +12,32 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"github.com/apache/iceberg-go"
+	"github.com/spillway-streams/spillway/internal/base/datum"
 )
 
-func (d *Document) walkAny(name string, value any, declared iceberg.Type, depth int) *Error {
-	return d.walk(name, reflect.ValueOf(value), declared, depth)
+func (d *Document) walkAny(name string, value any, depth int) *Error {
+	return d.walk(name, reflect.ValueOf(value), depth)
 }
 
-// walk adds a Go value. Declared, if not nil, outranks what the Go type says.
-func (d *Document) walk(name string, v reflect.Value, declared iceberg.Type, depth int) *Error {
+// walk adds a Go value.
+func (d *Document) walk(name string, v reflect.Value, depth int) *Error {
 	for hops := 0; v.Kind() == reflect.Pointer || v.Kind() == reflect.Interface; hops++ {
 		if hops > MaxDepth {
 			return tooDeep()
 		}
 		if v.IsNil() {
-			if declared == nil {
-				declared = goTypeOf(v.Type()).declared
-			}
-			return d.leaf(node{name: name, declared: declared})
+			return d.null(name, v.Type())
 		}
 		v = v.Elem()
 	}
 	if !v.IsValid() {
-		return d.leaf(node{name: name, declared: declared})
+		return d.leaf(node{name: name})
 	}
 	if depth > MaxDepth {
 		return tooDeep()
 	}
 	t := goTypeOf(v.Type())
-	if declared == nil {
-		declared = t.declared
-	}
-	n := node{name: name, declared: declared}
+	n := node{name: name, declared: t.declared}
 	if (v.Kind() == reflect.Slice || v.Kind() == reflect.Map) && v.IsNil() {
 		return d.leaf(n)
 	}
@@ -61,7 +54,7 @@ func (d *Document) walk(name string, v reflect.Value, declared iceberg.Type, dep
 	case v.CanUint():
 		n.kind, n.text = kindNumber, strconv.FormatUint(v.Uint(), 10)
 	case v.CanFloat():
-		n.kind, n.num = kindFloat, int64(math.Float64bits(v.Float()))
+		n.kind, n.num = kindFloat, floatNode(v.Float()).num
 	case v.Kind() == reflect.String:
 		return d.text(n, v.String())
 	case t.bytes:
@@ -78,6 +71,10 @@ func (d *Document) walk(name string, v reflect.Value, declared iceberg.Type, dep
 		return refuse("a Go %s cannot be stored", v.Kind())
 	}
 	return d.leaf(n)
+}
+
+func (d *Document) null(name string, t reflect.Type) *Error {
+	return d.leaf(node{name: name, declared: goTypeOf(t).declared})
 }
 
 func addressable(v reflect.Value) reflect.Value {
@@ -100,8 +97,8 @@ func (d *Document) text(n node, text string) *Error {
 // walkSpecial adds a value whose type says for itself what it means.
 func (d *Document) walkSpecial(n node, v reflect.Value, depth int) *Error {
 	pointer := addressable(v).Addr().Interface()
-	if value, ok := pointer.(avroValue); ok && value.AvroType() != nil {
-		return d.walkAvro(n.name, value, depth)
+	if reader, payload := datum.Of(pointer); reader != nil {
+		return d.visit(n.name, reader, payload, depth)
 	}
 	switch value := pointer.(type) {
 	case *time.Time:
@@ -143,7 +140,7 @@ func (d *Document) walkSpecial(n node, v reflect.Value, depth int) *Error {
 		if err != nil {
 			return failed("Value", err)
 		}
-		return d.walkAny(n.name, inner, n.declared, depth+1)
+		return d.walkAny(n.name, inner, depth+1)
 	}
 	return d.leaf(n)
 }
@@ -158,12 +155,8 @@ func (d *Document) walkList(n node, v reflect.Value, depth int) *Error {
 	if err != nil {
 		return err
 	}
-	var element iceberg.Type
-	if list, ok := n.declared.(*iceberg.ListType); ok {
-		element = list.Element
-	}
 	for i := range v.Len() {
-		if err := d.walk("", v.Index(i), element, depth+1); err != nil {
+		if err := d.walk("", v.Index(i), depth+1); err != nil {
 			return err.in(stepElement, true)
 		}
 	}
@@ -177,26 +170,17 @@ func (d *Document) walkStruct(n node, v reflect.Value, t *goType, depth int) *Er
 	if err != nil {
 		return err
 	}
-	for i, field := range t.fields {
-		// The error means a nil embedded pointer, whose fields are null.
-		value, _ := v.FieldByIndexErr(field.index)
-		if err := d.walk(field.name, value, declaredField(n.declared, field.name, i), depth+1); err != nil {
+	for _, field := range t.fields {
+		if value, unreachable := v.FieldByIndexErr(field.index); unreachable != nil {
+			err = d.null(field.name, field.typ) // It is a field of an embedded pointer that is nil.
+		} else {
+			err = d.walk(field.name, value, depth+1)
+		}
+		if err != nil {
 			return err.in(field.name, true)
 		}
 	}
 	d.finish(index)
-	return nil
-}
-
-// declaredField returns the type of a struct's field, which is likely to be at position guess.
-func declaredField(declared iceberg.Type, name string, guess int) iceberg.Type {
-	if parent, ok := declared.(*iceberg.StructType); ok {
-		for i := range parent.FieldList {
-			if field := &parent.FieldList[(guess+i)%len(parent.FieldList)]; field.Name == name {
-				return field.Type
-			}
-		}
-	}
 	return nil
 }
 
@@ -211,17 +195,14 @@ func (d *Document) walkMap(n node, v reflect.Value, depth int) *Error {
 	if err != nil {
 		return err
 	}
-	entries, err := entriesOf(v, n.declared)
+	entries, err := entriesOf(v)
 	if err != nil {
 		return err
 	}
-	asMap, isMap := n.declared.(*iceberg.MapType)
-	for i, e := range entries {
-		if isMap {
-			if err := d.walk(e.key, e.value, asMap.ValueType, depth+1); err != nil {
-				return err.in(stepEntry, true)
-			}
-		} else if err := d.walk(e.key, e.value, declaredField(n.declared, e.key, i), depth+1); err != nil {
+	for _, e := range entries {
+		if err := d.walk(e.key, e.value, depth+1); err != nil && n.declared != nil {
+			return err.in(stepEntry, true)
+		} else if err != nil {
 			return err.in(e.key, false)
 		}
 	}
@@ -229,21 +210,9 @@ func (d *Document) walkMap(n node, v reflect.Value, depth int) *Error {
 	return nil
 }
 
-// entriesOf lists a map in a fixed order: that of its declared fields, else that of its keys.
-func entriesOf(v reflect.Value, declared iceberg.Type) ([]entry, *Error) {
+// entriesOf lists a map in the order of its keys.
+func entriesOf(v reflect.Value) ([]entry, *Error) {
 	entries := make([]entry, 0, v.Len())
-	if parent, ok := declared.(*iceberg.StructType); ok && v.Type() == reflect.TypeFor[map[string]any]() {
-		fields, _ := reflect.TypeAssert[map[string]any](v)
-		for _, field := range parent.FieldList {
-			if value, found := fields[field.Name]; found {
-				entries = append(entries, entry{field.Name, reflect.ValueOf(value)})
-			}
-		}
-		if len(entries) == len(fields) {
-			return entries, nil
-		}
-		entries = entries[:0]
-	}
 	for key, value := range v.Seq2() {
 		text, err := keyText(key)
 		if err != nil {

@@ -22,7 +22,7 @@ func supported(t iceberg.Type) bool {
 // defaultOf returns a field's write default, which the table's metadata holds as JSON.
 func defaultOf(field iceberg.NestedField) *node {
 	var d Document
-	if field.WriteDefault == nil || d.walkAny("", field.WriteDefault, nil, 0) != nil || len(d.nodes) > 1 {
+	if field.WriteDefault == nil || d.walkAny("", field.WriteDefault, 0) != nil || len(d.nodes) > 1 {
 		return nil
 	}
 	n := &d.nodes[0]

@@ -1,6 +1,7 @@
 package rows
 
 import (
+	"strings"
 	"time"
 
 	"github.com/apache/iceberg-go"
@@ -12,6 +13,8 @@ type Options struct {
 	IgnoreUnknown bool
 	// EpochUnit is what a number in a timestamp column counts. Zero refuses numbers.
 	EpochUnit time.Duration
+	// TruncateTimes drops the digits of a time that are finer than its column, where it would be refused.
+	TruncateTimes bool
 }
 
 // Schema is an Iceberg schema made ready for rows. It is not safe for concurrent use.
@@ -40,6 +43,8 @@ type column struct {
 	children []*column
 	byName   map[string]int
 	byID     map[int]int
+	// byFolded has the position of each field by its name in lower case, or -1 if two share that. It is made on first use.
+	byFolded map[string]int
 	// width is about the bytes that a null takes in Arrow.
 	width int
 	// seen is the stamp of the last object that had this field.
@@ -79,6 +84,11 @@ func newColumn(field iceberg.NestedField) *column {
 	return c
 }
 
+// become gives an open column a type.
+func (c *column) become(t iceberg.Type) {
+	*c = *newColumn(iceberg.NestedField{Name: c.field.Name, Type: t})
+}
+
 func (c *column) add(child *column) {
 	c.byName[child.field.Name], c.byID[child.field.ID] = len(c.children), len(c.children)
 	c.children = append(c.children, child)
@@ -91,6 +101,24 @@ func (c *column) lookup(name string, guess int) int {
 		return guess
 	}
 	if position, ok := c.byName[name]; ok {
+		return position
+	}
+	return -1
+}
+
+// lookupFolded returns the position of the one field whose name differs from name only in case, or -1.
+func (c *column) lookupFolded(name string) int {
+	if c.byFolded == nil {
+		c.byFolded = make(map[string]int, len(c.children))
+		for i, child := range c.children {
+			folded := strings.ToLower(child.field.Name)
+			if _, taken := c.byFolded[folded]; taken {
+				i = -1
+			}
+			c.byFolded[folded] = i
+		}
+	}
+	if position, ok := c.byFolded[strings.ToLower(name)]; ok {
 		return position
 	}
 	return -1

@@ -24,7 +24,7 @@ func (o *Options) temporal(t iceberg.Type, n *node) (int64, *Error) {
 	case iceberg.DateType:
 		return dateOf(n)
 	case iceberg.TimeType:
-		return timeOfDay(n)
+		return o.timeOfDay(n)
 	}
 	zoned := t == iceberg.PrimitiveTypes.TimestampTz || t == iceberg.PrimitiveTypes.TimestampTzNs
 	instant, err := o.instantOf(t, n, zoned)
@@ -40,7 +40,7 @@ func (o *Options) temporal(t iceberg.Type, n *node) (int64, *Error) {
 	if !Storable(instant) {
 		return 0, outOfYears()
 	}
-	if instant.Nanosecond()%1000 != 0 {
+	if instant.Nanosecond()%1000 != 0 && !o.TruncateTimes {
 		return 0, tooFine()
 	}
 	return instant.UnixMicro(), nil
@@ -48,8 +48,10 @@ func (o *Options) temporal(t iceberg.Type, n *node) (int64, *Error) {
 
 func outOfYears() *Error { return refuse("it is outside the years 1 to 9999") }
 
+func notATimeOfDay() *Error { return refuse("its duration is not a time of day") }
+
 func tooFine() *Error {
-	return refuse("its time is finer than its column; truncate it to the microsecond first")
+	return refuse("its time is finer than its column; truncate it to the microsecond first, or set TruncateTimes")
 }
 
 func (o *Options) instantOf(t iceberg.Type, n *node, zoned bool) (time.Time, *Error) {
@@ -59,7 +61,7 @@ func (o *Options) instantOf(t iceberg.Type, n *node, zoned bool) (time.Time, *Er
 	case n.kind == kindInstant:
 		return time.Unix(n.num, int64(n.nanos)), nil
 	case n.kind == kindText:
-		return parseInstant(t, n.text, zoned)
+		return o.parseInstant(t, n.text, zoned)
 	case !n.numeric():
 		return time.Time{}, mismatch(n, t.String())
 	case o.EpochUnit == 0:
@@ -69,10 +71,15 @@ func (o *Options) instantOf(t iceberg.Type, n *node, zoned bool) (time.Time, *Er
 	for unit := o.EpochUnit; unit > time.Nanosecond && e.digits != ""; unit /= 10 {
 		e.exponent++
 	}
+	if o.TruncateTimes {
+		e = e.cut()
+	}
 	if nanos, whole := e.scaled(0); ok && whole {
 		return time.Unix(0, nanos), nil
 	}
-	e.exponent -= 3
+	if e.exponent -= 3; o.TruncateTimes {
+		e = e.cut()
+	}
 	if micros, whole := e.scaled(0); ok && whole {
 		return time.UnixMicro(micros), nil
 	}
@@ -82,19 +89,37 @@ func (o *Options) instantOf(t iceberg.Type, n *node, zoned bool) (time.Time, *Er
 	return time.Time{}, outOfYears()
 }
 
-func parseInstant(t iceberg.Type, text string, zoned bool) (time.Time, *Error) {
+// Java leaves out seconds that are zero, and PostgreSQL the minutes of an offset.
+var (
+	zonedLayouts = []string{
+		time.RFC3339, "2006-01-02T15:04:05Z0700", "2006-01-02T15:04:05Z07", "2006-01-02T15:04:05Z07:00:00",
+		"2006-01-02T15:04Z07:00", "2006-01-02T15:04Z0700", "2006-01-02T15:04Z07", "2006-01-02T15:04Z07:00:00",
+	}
+	localLayouts = []string{"2006-01-02T15:04:05", "2006-01-02T15:04"}
+	clockLayouts = []string{time.TimeOnly, "15:04"}
+)
+
+func parseAny(layouts []string, text string) (time.Time, bool) {
+	for _, layout := range layouts {
+		if parsed, err := time.Parse(layout, text); err == nil {
+			return parsed, true
+		}
+	}
+	return time.Time{}, false
+}
+
+func (o *Options) parseInstant(t iceberg.Type, text string, zoned bool) (time.Time, *Error) {
 	const day = len(time.DateOnly)
 	if len(text) > day && text[day] == ' ' {
 		text = text[:day] + "T" + text[day+1:]
 	}
-	instant, err := time.Parse(time.RFC3339, text)
-	for _, layout := range []string{"2006-01-02T15:04:05Z0700", "2006-01-02T15:04:05Z07"} {
-		if err != nil {
-			instant, err = time.Parse(layout, text)
-		}
+	withOffset := text
+	if strings.HasSuffix(text, "]") { // Java's ZonedDateTime names the region after the offset.
+		withOffset, _, _ = strings.Cut(text, "[")
 	}
-	if err != nil {
-		if instant, err = time.Parse("2006-01-02T15:04:05", text); err != nil {
+	instant, ok := parseAny(zonedLayouts, withOffset)
+	if !ok {
+		if instant, ok = parseAny(localLayouts, text); !ok {
 			return instant, refuse("its text is not a timestamp such as 2006-01-02T15:04:05.000001Z")
 		}
 		if zoned {
@@ -104,7 +129,7 @@ func parseInstant(t iceberg.Type, text string, zoned bool) (time.Time, *Error) {
 	if _, zone := instant.Zone(); zone != 0 && !zoned {
 		return instant, refuse("a column of type %s would lose its time zone", t)
 	}
-	if beyondNanos(text) {
+	if beyondNanos(text) && !o.TruncateTimes {
 		return instant, tooFine()
 	}
 	return instant, nil
@@ -144,13 +169,13 @@ func dateOf(n *node) (int64, *Error) {
 	return seconds / secondsADay, nil
 }
 
-func timeOfDay(n *node) (int64, *Error) {
+func (o *Options) timeOfDay(n *node) (int64, *Error) {
 	since := time.Duration(n.num)
 	switch n.kind {
 	case kindDuration:
 	case kindText:
-		clock, err := time.Parse(time.TimeOnly, n.text)
-		if err != nil {
+		clock, ok := parseAny(clockLayouts, n.text)
+		if !ok {
 			return 0, refuse("its text is not a time such as 15:04:05.000001")
 		}
 		since = clock.Sub(time.Date(0, time.January, 1, 0, 0, 0, 0, time.UTC))
@@ -159,7 +184,8 @@ func timeOfDay(n *node) (int64, *Error) {
 	}
 	switch {
 	case since < 0 || since >= 24*time.Hour:
-		return 0, refuse("its duration is not a time of day")
+		return 0, notATimeOfDay()
+	case o.TruncateTimes:
 	case since%time.Microsecond != 0, n.kind == kindText && beyondNanos(n.text):
 		return 0, tooFine()
 	}

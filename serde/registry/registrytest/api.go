@@ -46,7 +46,7 @@ func (s *Server) relay(w http.ResponseWriter, req *http.Request) {
 		Error(answer.Code, answer.Code, "HTTP "+strconv.Itoa(answer.Code)+" "+http.StatusText(answer.Code)).ServeHTTP(w, req)
 		return
 	case req.URL.Query().Get("format") == "serialized" && json.Unmarshal(answer.Body.Bytes(), &stored) == nil && stored.Type == sr.TypeProtobuf:
-		compiled, err := s.compile(stored.Schema)
+		compiled, err := s.compile(stored.Subject, stored.Schema)
 		if file, ok := compiled.(*codec.ProtobufSchema); ok {
 			stored.Schema.Schema, err = codec.Serialized(file.File)
 		}
@@ -88,7 +88,7 @@ func (s *Server) candidate(w http.ResponseWriter, req *http.Request) (codec.Sche
 	var schema sr.Schema
 	var compiled codec.Schema
 	if err = json.Unmarshal(body, &schema); err == nil {
-		compiled, err = s.compile(schema)
+		compiled, err = s.compile(req.PathValue("subject"), schema)
 	}
 	if err != nil {
 		Error(http.StatusUnprocessableEntity, 42201, err.Error()).ServeHTTP(w, req)
@@ -156,7 +156,7 @@ func (s *Server) compatible(subject string, candidate codec.Schema, versions []s
 		versions = versions[max(len(versions)-1, 0):]
 	}
 	for _, version := range versions {
-		earlier, err := s.compile(version.Schema)
+		earlier, err := s.compile(subject, version.Schema)
 		if err == nil {
 			err = compare(direction, earlier, candidate)
 		}
@@ -182,24 +182,28 @@ func compare(direction string, earlier, later codec.Schema) (err error) {
 	return err
 }
 
-func (s *Server) compile(schema sr.Schema) (codec.Schema, error) {
-	source, err := s.gather(schema, map[sr.SchemaReference]*codec.Source{})
+func (s *Server) compile(subject string, schema sr.Schema) (codec.Schema, error) {
+	source, err := s.gather(subject, schema, map[sr.SchemaReference]*codec.Source{})
 	if err != nil {
 		return nil, err
 	}
+	source.Strict = source.Format != codec.Avro // A real registry takes an Avro default of the wrong type.
 	return codec.Compile(source)
 }
 
 // gather meets no cycle: the store takes references only to versions that it has already.
-func (s *Server) gather(schema sr.Schema, seen map[sr.SchemaReference]*codec.Source) (*codec.Source, error) {
+func (s *Server) gather(subject string, schema sr.Schema, seen map[sr.SchemaReference]*codec.Source) (*codec.Source, error) {
 	source := &codec.Source{Format: schema.Type.String(), Text: schema.Schema}
 	for _, reference := range schema.References {
+		if parts := strings.SplitAfterN(subject, ":", 3); len(parts) == 3 && parts[0] == ":" && !strings.HasPrefix(reference.Subject, ":") {
+			reference.Subject = ":" + parts[1] + reference.Subject // A reference is in the context of the subject that has it.
+		}
 		if seen[reference] == nil {
 			var stored sr.SubjectSchema
 			if s.query("/subjects/%s/versions/"+strconv.Itoa(reference.Version), reference.Subject, &stored); stored.Version == 0 {
 				return nil, fmt.Errorf("reference %q: subject %q has no version %d", reference.Name, reference.Subject, reference.Version)
 			}
-			inner, err := s.gather(stored.Schema, seen)
+			inner, err := s.gather(reference.Subject, stored.Schema, seen)
 			if err != nil {
 				return nil, err
 			}

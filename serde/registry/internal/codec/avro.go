@@ -203,19 +203,3 @@ func (t *AvroType) Fits(into any) error {
 	}
 	return nil
 }
-
-// Resolver returns a function that decodes t's checked payloads as reader lays them out.
-func (t *AvroType) Resolver(reader *avro.Schema) (func(payload []byte, into any) error, error) {
-	writer, err := t.Writer()
-	if err != nil {
-		return nil, err
-	}
-	resolved, err := avro.Resolve(writer, reader)
-	if err != nil {
-		return nil, Refuse(ErrWrongType, "its schema %s does not resolve to the reader's: %v", t.Name(), err)
-	}
-	return func(payload []byte, into any) error {
-		_, err := resolved.Decode(t.body(payload), into)
-		return Blame(ErrWrongType, err)
-	}, nil
-}

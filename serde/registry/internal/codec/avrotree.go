@@ -5,6 +5,8 @@ import (
 	"strings"
 
 	"github.com/twmb/avro"
+
+	"github.com/spillway-streams/spillway/internal/base/datum"
 )
 
 type avroKind uint8
@@ -45,6 +47,10 @@ type avroNode struct {
 	// labels are a record's field names, or an enum's symbols.
 	labels      []string
 	size, scale int
+	// from is the library's node, which has aliases and defaults.
+	from *avro.SchemaNode
+	// meaning is nil for null.
+	meaning *datum.Type
 }
 
 type avroTree struct {
@@ -62,7 +68,8 @@ func (t *avroTree) build(from *avro.SchemaNode, namespace string) (*avroNode, er
 		}
 		return nil, fmt.Errorf("type %q is used before it is defined", from.Type)
 	}
-	node := &avroNode{kind: kind, name: from.Type, logical: from.LogicalType, size: from.Size, scale: from.Scale}
+	node := &avroNode{kind: kind, name: from.Type, logical: from.LogicalType, size: from.Size, scale: from.Scale, from: from}
+	node.meaning = &datum.Type{Kind: avroMeanings[kind]}
 	if kind == avroRecord || kind == avroEnum || kind == avroFixed {
 		node.name, namespace = from.Name, from.Namespace
 		if dot := strings.LastIndexByte(from.Name, '.'); dot >= 0 {
@@ -104,5 +111,6 @@ func (t *avroTree) build(from *avro.SchemaNode, namespace string) (*avroNode, er
 		}
 		node.children = append(node.children, built)
 	}
+	node.describe()
 	return node, nil
 }

@@ -9,6 +9,7 @@ import (
 	"fmt"
 
 	"github.com/spillway-streams/spillway/handlers"
+	"github.com/spillway-streams/spillway/internal/base/datum"
 	"github.com/spillway-streams/spillway/internal/base/errinfo"
 	"github.com/spillway-streams/spillway/serde"
 )
@@ -32,7 +33,8 @@ var (
 type Source struct {
 	Format, Text string
 	Imports      []Import
-	// Strict refuses an Avro default of the wrong type. It is for schemas whose author can be told.
+	// Strict is for schemas whose author can be told. It refuses faults that need not stop a payload from
+	// being read: an Avro default of the wrong type, a missing Protobuf import, a JSON schema that does not compile.
 	Strict bool
 }
 
@@ -86,6 +88,7 @@ type Schema interface {
 
 // Type reads and writes the payloads of one type. Its errors are marked BadRecord.
 type Type interface {
+	datum.Reader
 	// Name is empty for a JSON schema with no title.
 	Name() string
 	// Indexes are the framing's bytes between the schema id and the payload.

@@ -2,7 +2,7 @@ package codec
 
 import (
 	"bytes"
-	"encoding/json"
+	"context"
 	"errors"
 	"io"
 	"strconv"
@@ -12,6 +12,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/santhosh-tekuri/jsonschema/v6"
 
+	"github.com/spillway-streams/spillway/internal/base/datum"
 	"github.com/spillway-streams/spillway/serde"
 )
 
@@ -25,6 +26,9 @@ type JSONSchema struct {
 	source *Source
 	// idle holds validators between uses. Each counts its own steps, so it serves one caller at a time.
 	idle chan *validator
+	// broken is why the schema cannot be applied, if it cannot. Its payloads can still be read.
+	broken  error
+	meaning func() *datum.Type
 }
 
 // Type implements Schema.
@@ -112,6 +116,13 @@ func numberFits(number []byte) bool {
 
 // Data implements Type.
 func (*JSONSchema) Data(payload []byte) (any, error) {
+	if !jsontext.Value(payload).IsValid(jsontext.AllowDuplicateNames(true)) {
+		return nil, malformed("its text has half of a surrogate pair, which a Go string cannot hold")
+	}
+	return decodeJSON(payload)
+}
+
+func decodeJSON(payload []byte) (any, error) {
 	data, err := jsonschema.UnmarshalJSON(bytes.NewReader(payload))
 	return data, Blame(serde.ErrMalformed, err)
 }
@@ -119,9 +130,11 @@ func (*JSONSchema) Data(payload []byte) (any, error) {
 // JSON implements Type.
 func (*JSONSchema) JSON(payload []byte) ([]byte, error) { return bytes.Clone(payload), nil }
 
+var anyJSON = serde.JSON[any]()
+
 // Encode implements Type.
 func (s *JSONSchema) Encode(data any) ([]byte, error) {
-	payload, err := json.Marshal(data)
+	payload, err := anyJSON.Encode(context.Background(), serde.Field{}, data)
 	if err == nil {
 		err = s.Check(payload, Own)
 	}

@@ -6,8 +6,11 @@ import (
 	"regexp"
 	"runtime"
 	"strings"
+	"sync"
 
 	"github.com/santhosh-tekuri/jsonschema/v6"
+
+	"github.com/spillway-streams/spillway/internal/base/datum"
 )
 
 // A recursive oneOf doubles the work of validation at each level of a payload, so work is counted.
@@ -19,31 +22,42 @@ const rootURL = "schema:///(schema)"
 var errOutOfSteps = errors.New("out of steps")
 
 type validator struct {
-	schema *jsonschema.Schema
-	steps  int
+	schema    *jsonschema.Schema
+	documents jsonDocuments
+	steps     int
 	// unsupported is why a pattern of the schema cannot be applied. Its payloads can still be read.
 	unsupported error
 }
 
 func compileJSON(source *Source) (Schema, error) {
 	first, err := newValidator(source)
-	if err != nil {
+	if err != nil && (source.Strict || first == nil) {
 		return nil, err
 	}
-	schema := &JSONSchema{title: first.schema.Title, source: source, idle: make(chan *validator, runtime.GOMAXPROCS(0))}
+	root, _ := first.documents[rootURL].(map[string]any)
+	title, _ := root["title"].(string)
+	schema := &JSONSchema{title: title, source: source, idle: make(chan *validator, runtime.GOMAXPROCS(0)), broken: err}
+	schema.meaning = sync.OnceValue(func() *datum.Type {
+		if schema.broken != nil {
+			return nil
+		}
+		types := jsonTypes{documents: first.documents, known: map[string]*datum.Type{}}
+		return types.describe([]*jsonschema.Schema{first.schema})
+	})
 	schema.idle <- first
 	return schema, nil
 }
 
+// newValidator returns a validator with its error, if the schema is JSON and does not compile.
 func newValidator(source *Source) (*validator, error) {
-	root, err := jsonschema.UnmarshalJSON(strings.NewReader(source.Text))
+	v := &validator{documents: jsonDocuments{}}
+	root, err := v.documents.parse(rootURL, source.Text)
 	if err != nil {
 		return nil, err
 	}
-	v := &validator{}
 	compiler := jsonschema.NewCompiler()
 	compiler.DefaultDraft(jsonschema.Draft7)
-	compiler.UseLoader(references(source.closure()))
+	compiler.UseLoader(references{source.closure(), v.documents})
 	compiler.UseRegexpEngine(func(pattern string) (jsonschema.Regexp, error) {
 		compiled, err := regexp.Compile(unicodeEscape.ReplaceAllStringFunc(pattern, respellEscape))
 		if err != nil {
@@ -53,10 +67,10 @@ func newValidator(source *Source) (*validator, error) {
 		return compiled, nil
 	})
 	if err := compiler.AddResource(rootURL, root); err != nil {
-		return nil, err
+		return v, err
 	}
 	if v.schema, err = compiler.Compile(rootURL); err != nil {
-		return nil, err
+		return v, err
 	}
 	// The format is the one hook that runs before a subschema's children. Taking it over also
 	// leaves "format" an annotation, as it is in recent drafts and in Confluent's Python client.
@@ -107,14 +121,17 @@ func setFormat(value reflect.Value, format *jsonschema.Format) {
 }
 
 // references replaces the library's loader, which would open files.
-type references []Import
+type references struct {
+	imports   []Import
+	documents jsonDocuments
+}
 
 // Load finds the reference that a $ref means. By now it is a URL, resolved against whatever $id
 // was in force, so a relative name matches its end.
 func (all references) Load(url string) (any, error) {
 	var best *Source
 	longest := 0
-	for _, imported := range all {
+	for _, imported := range all.imports {
 		name, _, _ := strings.Cut(imported.Name, "#")
 		for _, lead := range []string{"./", "../", "/"} {
 			for strings.HasPrefix(name, lead) {
@@ -128,12 +145,15 @@ func (all references) Load(url string) (any, error) {
 	if best == nil {
 		return nil, errors.New("it is not among the schema's references, and nothing else is fetched")
 	}
-	return jsonschema.UnmarshalJSON(strings.NewReader(best.Text))
+	return all.documents.parse(url, best.Text)
 }
 
 // Validate says why a checked payload does not satisfy the schema.
 func (s *JSONSchema) Validate(payload []byte) error {
-	data, err := s.Data(payload)
+	if s.broken != nil {
+		return Refuse(ErrInvalidSchema, "it cannot be applied (%v); set Options.SkipValidation", s.broken)
+	}
+	data, err := decodeJSON(payload)
 	if err != nil {
 		return err
 	}

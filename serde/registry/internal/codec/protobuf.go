@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"sync"
 
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/encoding/protowire"
@@ -16,6 +17,7 @@ import (
 	"google.golang.org/protobuf/types/dynamicpb"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
+	"github.com/spillway-streams/spillway/internal/base/datum"
 	"github.com/spillway-streams/spillway/serde"
 )
 
@@ -26,9 +28,11 @@ const (
 
 // ProtobufSchema is a compiled .proto file. It declares one type for each message.
 type ProtobufSchema struct {
-	File  protoreflect.FileDescriptor
-	known *dynamicpb.Types
-	types map[protoreflect.FullName]*ProtobufType
+	File protoreflect.FileDescriptor
+	// declaring is the file whose messages a payload's indexes count.
+	declaring protoreflect.FileDescriptor
+	known     *dynamicpb.Types
+	types     map[protoreflect.FullName]*ProtobufType
 }
 
 // ProtobufType is one message of a file.
@@ -36,6 +40,7 @@ type ProtobufType struct {
 	Message protoreflect.MessageDescriptor
 	known   *dynamicpb.Types
 	indexes []byte
+	meaning func() *datum.Type
 }
 
 func newProtobufSchema(linked protoreflect.FileDescriptor) (*ProtobufSchema, error) {
@@ -62,14 +67,40 @@ func newProtobufSchema(linked protoreflect.FileDescriptor) (*ProtobufSchema, err
 	if schema.File, err = files.FindFileByPath(linked.Path()); err != nil {
 		return nil, err
 	}
-	schema.index(schema.File.Messages(), nil)
+	schema.declaring = declaringFile(schema.File)
+	schema.index(schema.declaring.Messages(), nil)
 	return schema, nil
+}
+
+// declaringFile follows a file that has no messages to the one that it imports publicly, as Confluent's deserializer does.
+func declaringFile(file protoreflect.FileDescriptor) protoreflect.FileDescriptor {
+	for i := 0; i < file.Imports().Len() && file.Messages().Len() == 0; i++ {
+		if imported := file.Imports().Get(i); imported.IsPublic {
+			return declaringFile(imported.FileDescriptor)
+		}
+	}
+	return file
+}
+
+// IndexesByName returns the framing of each message. It is nil if there is only one, whose place cannot differ.
+func (s *ProtobufSchema) IndexesByName() map[string][]byte {
+	if len(s.types) < 2 {
+		return nil
+	}
+	all := make(map[string][]byte, len(s.types))
+	for name, t := range s.types {
+		all[string(name)] = t.indexes
+	}
+	return all
 }
 
 func (s *ProtobufSchema) index(messages protoreflect.MessageDescriptors, path []int) {
 	for i := range messages.Len() {
 		if message := messages.Get(i); !message.IsMapEntry() {
-			s.types[message.FullName()] = &ProtobufType{Message: message, known: s.known, indexes: encodeIndexes(append(path, i))}
+			s.types[message.FullName()] = &ProtobufType{
+				Message: message, known: s.known, indexes: encodeIndexes(append(path, i)),
+				meaning: sync.OnceValue(func() *datum.Type { return protoTypes{}.message(message) }),
+			}
 			s.index(message.Messages(), append(path, i))
 		}
 	}
@@ -78,7 +109,7 @@ func (s *ProtobufSchema) index(messages protoreflect.MessageDescriptors, path []
 // Type implements Schema.
 func (s *ProtobufSchema) Type(indexes []int, _ []byte) (Type, error) {
 	var found *ProtobufType
-	messages := s.File.Messages()
+	messages := s.declaring.Messages()
 	for _, index := range indexes {
 		if found = nil; index >= messages.Len() {
 			break
@@ -93,8 +124,8 @@ func (s *ProtobufSchema) Type(indexes []int, _ []byte) (Type, error) {
 
 // Named implements Schema.
 func (s *ProtobufSchema) Named(name string) (Type, bool) {
-	if name == "" && s.File.Messages().Len() > 0 {
-		name = string(s.File.Messages().Get(0).FullName())
+	if name == "" && s.declaring.Messages().Len() > 0 {
+		name = string(s.declaring.Messages().Get(0).FullName())
 	}
 	t, found := s.types[protoreflect.FullName(name)]
 	return t, found
@@ -149,6 +180,11 @@ func (t *ProtobufType) JSON(payload []byte) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
+	return t.print(message)
+}
+
+// print returns a message of t's schema as JSON. It changes each Any of an unknown type.
+func (t *ProtobufType) print(message protoreflect.Message) ([]byte, error) {
 	// Opening an Any copies its bytes. Check cannot see into one that is merged from several pieces,
 	// so the copies count too.
 	size := 0
@@ -165,13 +201,13 @@ func (t *ProtobufType) JSON(payload []byte) ([]byte, error) {
 		}
 		return nil
 	}
-	err = protorange.Options{Resolver: t.known}.Range(message, measure, nil)
+	err := protorange.Options{Resolver: t.known}.Range(message, measure, nil)
 	if size > maxJSON {
 		return nil, jsonTooLong()
 	}
 	var text []byte
 	if err == nil {
-		text, err = protojson.MarshalOptions{UseProtoNames: true, Resolver: orBytes{t.known}}.Marshal(message)
+		text, err = protojson.MarshalOptions{UseProtoNames: true, Resolver: orBytes{t.known}}.Marshal(message.Interface())
 	}
 	if err != nil {
 		return nil, Blame(serde.ErrMalformed, fmt.Errorf("it has no JSON form: %w", err))

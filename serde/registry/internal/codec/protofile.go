@@ -29,7 +29,10 @@ func compileProtobuf(source *Source) (Schema, error) {
 		MaxParallelism: 1,
 		Resolver: protocompile.WithStandardImports(protocompile.ResolverFunc(func(path string) (protocompile.SearchResult, error) {
 			text, found := texts[path]
-			if !found {
+			if !found && !source.Strict && !isBuiltin(path) {
+				// It may declare only options. If a type of it is needed, linking says so.
+				return protocompile.SearchResult{Proto: &descriptorpb.FileDescriptorProto{Name: &path}}, nil
+			} else if !found {
 				return builtinFile(path)
 			}
 			file, err := parseFile(path, text)
@@ -65,6 +68,7 @@ func parseFile(path, text string) (*descriptorpb.FileDescriptorProto, error) {
 		return nil, err
 	}
 	file := parsed.FileDescriptorProto()
+	keepWhatDecodes(file)
 	settleMapEntries(file.GetMessageType())
 	return file, nil
 }
