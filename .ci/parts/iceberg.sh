@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs the peers of the Iceberg integration tests under .cache/iceberg:
-# pyiceberg and DuckDB, Apache Iceberg's Java reader, and SeaweedFS for S3 and a REST catalog.
+# pyiceberg and DuckDB, Apache Iceberg's Java library, Kafka Connect's JsonConverter, and SeaweedFS for S3 and a REST catalog.
 set -euo pipefail
 
 cache="$PWD/.cache/iceberg"

@@ -41,14 +41,14 @@ func (t *Table) Append(ctx context.Context, plan func() (Addition, error)) error
 		a.review()
 		addition, err := plan()
 		if err == nil && len(addition.Rows) > 0 && attempt > 0 && (attempt >= maxAttempts || !t.lostRace(failed, a.tried)) {
-			err = Trouble("committing to a table", failed)
+			err = failedCommit(failed)
 		}
 		if err != nil || len(addition.Rows) == 0 {
 			a.dropData()
 			return err
 		}
 		if err := a.write(ctx, addition.Rows); err != nil {
-			return Trouble("writing data files", err)
+			return t.failedWrite(err)
 		}
 		if failed = a.commit(ctx, addition.Properties); failed == nil {
 			t.expire(ctx)
@@ -122,9 +122,9 @@ func (a *appender) dropData() {
 
 func (a *appender) commit(ctx context.Context, properties iceberg.Properties) error {
 	a.tried, a.parent, a.manifests = a.Current.MetadataLocation(), a.Current.CurrentSnapshot(), a.data.fork()
-	txn := a.through(mending(a.manifests, a.Current.Metadata()), a.Current.Metadata()).NewTransaction()
+	txn := a.through(mending(a.manifests, a.Current.Metadata()), withAvroNames(a.Current.Metadata())).NewTransaction()
 	// The assertion stops the library's own retry from replaying the commit on a rival's snapshot.
-	err := errors.Join(txn.AssertRefSnapshotID(table.MainBranch), txn.SetProperties(properties))
+	err := errors.Join(txn.AssertRefSnapshotID(table.MainBranch), txn.SetProperties(properties), txn.SetProperties(upgradeUpkeep(a.Current.Properties())))
 	summary := iceberg.Properties{tokenKey: a.token}
 	if err == nil && a.Current.Metadata().Version() >= 3 {
 		// AddDataFiles wants row ids chosen beforehand. This is an append too, which lets them be inherited.

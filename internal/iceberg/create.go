@@ -21,20 +21,6 @@ const (
 	LettersKey = "spillway.dead-letters"
 )
 
-// upkeep has the properties that keep a commit's cost from growing with the table's history.
-func upkeep() iceberg.Properties {
-	return iceberg.Properties{
-		table.MinSnapshotsToKeepKey:               "50",
-		table.MaxSnapshotAgeMsKey:                 "1",
-		table.MetadataDeleteAfterCommitEnabledKey: "true",
-		table.MetadataPreviousVersionsMaxKey:      "20",
-		table.ManifestMergeEnabledKey:             "true",
-		table.ManifestMinMergeCountKey:            "20",
-		// A merge rewrites up to this much, so the default of 8 MiB would slow commits for months.
-		table.ManifestTargetSizeBytesKey: "131072",
-	}
-}
-
 // Infer returns the layout with a schema that fits doc.
 func (t *Table) Infer(layout Layout, doc *rows.Document) (Layout, error) {
 	schema, err := rows.NewSchema(iceberg.NewSchema(0), t.Options).Evolve(doc, rows.Growth{Times: layout.times()})

@@ -1,11 +1,14 @@
 package iceberg
 
 import (
+	"cmp"
 	"crypto/tls"
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"net/http"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -16,6 +19,7 @@ import (
 
 	"github.com/spillway-streams/spillway/handlers"
 	"github.com/spillway-streams/spillway/internal/base/errinfo"
+	"github.com/spillway-streams/spillway/internal/base/names"
 	"github.com/spillway-streams/spillway/internal/iceberg/rows"
 )
 
@@ -80,14 +84,13 @@ func Trouble(doing string, cause error) error {
 		kind, mark, doing = handlers.ErrUnauthorized, handlers.Fatal, doing+": the server's certificate is not trusted"
 	case denied(cause):
 		kind, mark = handlers.ErrUnauthorized, handlers.Fatal
+	case badSetting(cause) != "":
+		kind, mark, doing = ErrMisconfigured, handlers.Fatal, doing+": "+badSetting(cause)
 	case misconfigured(cause):
 		kind, mark = ErrMisconfigured, handlers.Fatal
 	}
 	summary := fmt.Errorf("%w: %s", kind, doing)
-	safe := summary
-	if hint := safeHint(cause); hint != "" {
-		safe = fmt.Errorf("%w: %s", summary, hint)
-	}
+	safe := fmt.Errorf("%w: %s", summary, safeHint(cause))
 	return mark(withSafeText{&explained{summary, cause}, errinfo.Plain(safe)})
 }
 
@@ -102,9 +105,57 @@ func misconfigured(err error) bool {
 	if service, ok := errors.AsType[coded](err); ok {
 		return slices.Contains([]string{"NoSuchBucket", "InvalidBucketName", "PermanentRedirect", "AuthorizationHeaderMalformed"}, service.ErrorCode())
 	}
-	return errors.Is(err, icebergio.ErrIOSchemeNotFound) || errors.Is(err, catalog.ErrCatalogNotFound) ||
-		errors.Is(err, rest.ErrEndpointNotSupported) ||
-		strings.Contains(err.Error(), "no default path set") // The catalog has no warehouse.
+	if status, own := restReply(err); own && (status == http.StatusMethodNotAllowed || status == http.StatusNotAcceptable || status == http.StatusNotImplemented) {
+		return true
+	}
+	return errors.Is(err, icebergio.ErrIOSchemeNotFound) || errors.Is(err, catalog.ErrCatalogNotFound) || errors.Is(err, rest.ErrEndpointNotSupported)
+}
+
+// badSetting explains a mistake that the libraries report only in words, or returns "".
+func badSetting(err error) string {
+	for _, known := range [][2]string{
+		{"no default path set", "the catalog has no warehouse"},
+		{"remote S3 request signing", "the catalog asks for remote signing, which iceberg-go cannot do; have it hand out credentials, or turn s3.remote-signing-enabled off"},
+		{"invalid s3 proxy url", "s3.proxy-uri is not a URL"},
+		{"s3.connect-timeout", "s3.connect-timeout is not a positive duration"},
+		{"A region must be set", "S3 needs the property s3.region"},
+		{"Invalid region", "S3 needs a valid s3.region"},
+		{"was not a valid URI", "s3.endpoint is not a URL"},
+		{"failed to get shared config profile", "the AWS profile does not exist"},
+	} {
+		if strings.Contains(err.Error(), known[0]) {
+			return known[1]
+		}
+	}
+	return ""
+}
+
+// TokenRefused reports whether a REST catalog wants other credentials than the ones that it was sent.
+func TokenRefused(err error) bool {
+	status, _ := restReply(err)
+	return status == http.StatusUnauthorized || errors.Is(err, rest.ErrUnauthorized) || errors.Is(err, rest.ErrAuthorizationExpired)
+}
+
+// failedCommit classifies a commit that did not lose to a rival. One that the catalog understood and refused would be refused again.
+func failedCommit(cause error) error {
+	const doing = "committing to a table"
+	if status, own := restReply(cause); own && (status == http.StatusBadRequest || status == http.StatusUnprocessableEntity) {
+		return fmt.Errorf("%w: %w", Misconfigured(fmt.Errorf("%s: the catalog refused it: %s", doing, safeHint(cause))), cause)
+	}
+	return Trouble(doing, cause)
+}
+
+// failedWrite classifies an error from writing data files. If not even a file in memory can be
+// written with the table's properties, storage is not at fault.
+func (t *Table) failedWrite(cause error) error {
+	properties := maps.Clone(t.Current.Properties())
+	maps.DeleteFunc(properties, func(key, _ string) bool {
+		return !strings.HasPrefix(key, "write.") || strings.HasSuffix(key, ".path")
+	})
+	if err := tryProperties(properties); err != nil {
+		return Misconfigured(fmt.Errorf("writing data files: %w", err))
+	}
+	return Trouble("writing data files", cause)
 }
 
 func denied(err error) bool {
@@ -131,7 +182,49 @@ func safeHint(err error) string {
 	}
 	if status, own := restReply(err); status != 0 && !own {
 		return fmt.Sprintf("the answer was %d, and not in a catalog's JSON", status)
+	} else if status != 0 {
+		return fmt.Sprintf("the catalog answered %d (%s)", status, cmp.Or(knownText(err), http.StatusText(status)))
 	}
+	if database, ok := errors.AsType[sqlState](err); ok {
+		return "the database answered with SQLSTATE " + database.SQLState()
+	}
+	if database, ok := errors.AsType[sqliteCode](err); ok {
+		return fmt.Sprintf("the database answered with code %d", database.Code())
+	}
+	return cmp.Or(knownText(err), errinfo.SafeText(err), outline(err))
+}
+
+// sqlState is an error from PostgreSQL, and sqliteCode one from SQLite.
+type (
+	sqlState interface {
+		error
+		SQLState() string
+	}
+	sqliteCode interface {
+		error
+		Code() int
+	}
+)
+
+// A library's own words are in lower case and stand between spaces. What it quotes, and paths, names and secrets, mostly do not.
+var (
+	quotedText = regexp.MustCompile(`"[^"]*"|'[^']*'`)
+	plainWord  = regexp.MustCompile(`^([A-Z]?[a-z]{1,15}|EOF|S3|SQL|TLS|HTTP)[:,;.]?$`)
+)
+
+// outline returns the plain words of an error that nothing is known about, with "…" for the rest.
+func outline(err error) string {
+	words := strings.Fields(quotedText.ReplaceAllString(names.Cut(err.Error(), 1000), "…"))
+	for i, word := range words {
+		if !plainWord.MatchString(word) {
+			words[i] = "…"
+		}
+	}
+	return strings.Join(slices.Compact(words), " ")
+}
+
+// knownText returns the text of a library's sentinel in err, or "".
+func knownText(err error) string {
 	for _, known := range []error{
 		rest.ErrEndpointNotSupported, rest.ErrServiceUnavailable, rest.ErrServerError, rest.ErrCommitStateUnknown, rest.ErrCommitFailed, rest.ErrBadRequest,
 		rest.ErrUnauthorized, rest.ErrForbidden, rest.ErrOAuthError, rest.ErrRESTError,
@@ -141,7 +234,7 @@ func safeHint(err error) string {
 			return known.Error()
 		}
 	}
-	return errinfo.SafeText(err)
+	return ""
 }
 
 // refused reports whether a catalog understood a request and will never grant it.

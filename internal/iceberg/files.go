@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/apache/arrow-go/v18/arrow"
@@ -21,7 +22,7 @@ const chunkWeight = 64 << 20
 
 // writeFiles writes Parquet files. It keeps one open at a time, however many partitions the rows touch.
 func (t *Table) writeFiles(ctx context.Context, fs icebergio.IO, all []rows.Row) ([]iceberg.DataFile, error) {
-	target := t.through(fs, plainPaths{t.Current.Metadata()})
+	target := t.through(fs, plainPaths{withAvroNames(t.Current.Metadata())})
 	var files []iceberg.DataFile
 	for len(all) > 0 {
 		count, weight := 1, all[0].Weight
@@ -60,14 +61,21 @@ func (t *Table) through(fs icebergio.IO, metadata table.Metadata) *table.Table {
 type plainPaths struct{ table.Metadata }
 
 func (m plainPaths) PartitionSpecs() []iceberg.PartitionSpec {
-	specs := slices.Clone(m.Metadata.PartitionSpecs())
+	return changeFields(m.Metadata.PartitionSpecs(), func(field *iceberg.PartitionField) {
+		switch field.Transform.(type) {
+		case iceberg.IdentityTransform, iceberg.TruncateTransform:
+			field.Transform = plainTransform{field.Transform}
+		}
+	})
+}
+
+// changeFields returns a copy of specs in which change has been applied to each field.
+func changeFields(specs []iceberg.PartitionSpec, change func(*iceberg.PartitionField)) []iceberg.PartitionSpec {
+	specs = slices.Clone(specs)
 	for i, spec := range specs {
 		var fields []iceberg.PartitionField
 		for _, field := range spec.Fields() {
-			switch field.Transform.(type) {
-			case iceberg.IdentityTransform, iceberg.TruncateTransform:
-				field.Transform = plainTransform{field.Transform}
-			}
+			change(&field)
 			fields = append(fields, field)
 		}
 		specs[i] = iceberg.NewPartitionSpecID(spec.ID(), fields...)
@@ -79,6 +87,34 @@ type plainTransform struct{ iceberg.Transform }
 
 func (p plainTransform) ToHumanStrType(t iceberg.Type, value any) string {
 	return SafeName(names.Cut(p.Transform.ToHumanStrType(t, value), 64))
+}
+
+// avroNames is metadata whose partition fields have names that Avro allows. The library puts them in a
+// manifest's schema as they are, and fails on a name such as "parcel-kind". Readers match the fields by id.
+type avroNames struct{ table.Metadata }
+
+// withAvroNames returns metadata itself if its names need no change.
+func withAvroNames(metadata table.Metadata) table.Metadata {
+	for _, spec := range metadata.PartitionSpecs() {
+		for _, field := range spec.Fields() {
+			if avroName(field) != field.Name {
+				return avroNames{metadata}
+			}
+		}
+	}
+	return metadata
+}
+
+func avroName(field iceberg.PartitionField) string {
+	name := strings.ReplaceAll(SafeName(field.Name), "-", "_")
+	if name == field.Name && strings.IndexAny(name, "0123456789") != 0 {
+		return name
+	}
+	return fmt.Sprintf("_%s_%d", name, field.FieldID)
+}
+
+func (m avroNames) PartitionSpecs() []iceberg.PartitionSpec {
+	return changeFields(m.Metadata.PartitionSpecs(), func(field *iceberg.PartitionField) { field.Name = avroName(*field) })
 }
 
 // trackedFS remembers the files that it creates, so that an abandoned attempt can be cleared away.

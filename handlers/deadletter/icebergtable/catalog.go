@@ -16,7 +16,6 @@ import (
 	"github.com/apache/iceberg-go"
 	"github.com/apache/iceberg-go/catalog"
 	sqlcatalog "github.com/apache/iceberg-go/catalog/sql"
-	_ "github.com/apache/iceberg-go/io/gocloud/s3" // Locations that start with s3://.
 	"github.com/apache/iceberg-go/table"
 	_ "modernc.org/sqlite" // The embedded catalog's driver.
 

@@ -87,55 +87,67 @@ func (c *Connection) Close() error {
 }
 
 // LoadTable is catalog.Catalog's.
-func (c *Connection) LoadTable(ctx context.Context, id table.Identifier) (*table.Table, error) {
-	opened, err := c.Open(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return opened.LoadTable(ctx, id)
+func (c *Connection) LoadTable(ctx context.Context, id table.Identifier) (loaded *table.Table, err error) {
+	err = c.call(ctx, func(opened catalog.Catalog) (err error) {
+		loaded, err = opened.LoadTable(ctx, id)
+		return err
+	})
+	return loaded, err
 }
 
 // CommitTable is catalog.Catalog's.
-func (c *Connection) CommitTable(ctx context.Context, id table.Identifier, requirements []table.Requirement, updates []table.Update) (table.Metadata, string, error) {
-	opened, err := c.Open(ctx)
-	if err != nil {
-		return nil, "", err
-	}
-	return opened.CommitTable(ctx, id, requirements, updates)
+func (c *Connection) CommitTable(ctx context.Context, id table.Identifier, requirements []table.Requirement, updates []table.Update) (metadata table.Metadata, location string, err error) {
+	err = c.call(ctx, func(opened catalog.Catalog) (err error) {
+		metadata, location, err = opened.CommitTable(ctx, id, requirements, updates)
+		return err
+	})
+	return metadata, location, err
 }
 
 // CreateTable is catalog.Catalog's.
-func (c *Connection) CreateTable(ctx context.Context, id table.Identifier, schema *iceberg.Schema, options ...catalog.CreateTableOpt) (*table.Table, error) {
-	opened, err := c.Open(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return opened.CreateTable(ctx, id, schema, options...)
+func (c *Connection) CreateTable(ctx context.Context, id table.Identifier, schema *iceberg.Schema, options ...catalog.CreateTableOpt) (created *table.Table, err error) {
+	err = c.call(ctx, func(opened catalog.Catalog) (err error) {
+		created, err = opened.CreateTable(ctx, id, schema, options...)
+		return err
+	})
+	return created, err
 }
 
 // CheckNamespaceExists is catalog.Catalog's.
-func (c *Connection) CheckNamespaceExists(ctx context.Context, id table.Identifier) (bool, error) {
-	opened, err := c.Open(ctx)
-	if err != nil {
-		return false, err
-	}
-	return opened.CheckNamespaceExists(ctx, id)
+func (c *Connection) CheckNamespaceExists(ctx context.Context, id table.Identifier) (exists bool, err error) {
+	err = c.call(ctx, func(opened catalog.Catalog) (err error) {
+		exists, err = opened.CheckNamespaceExists(ctx, id)
+		return err
+	})
+	return exists, err
 }
 
 // CreateNamespace is catalog.Catalog's.
 func (c *Connection) CreateNamespace(ctx context.Context, id table.Identifier, properties iceberg.Properties) error {
-	opened, err := c.Open(ctx)
-	if err != nil {
-		return err
-	}
-	return opened.CreateNamespace(ctx, id, properties)
+	return c.call(ctx, func(opened catalog.Catalog) error { return opened.CreateNamespace(ctx, id, properties) })
 }
 
 // ListTables is catalog.Catalog's.
 func (c *Connection) ListTables(ctx context.Context, namespace table.Identifier) iter.Seq2[table.Identifier, error] {
-	opened, err := c.Open(ctx)
-	if err != nil {
-		return func(yield func(table.Identifier, error) bool) { yield(nil, err) }
+	return func(yield func(table.Identifier, error) bool) {
+		var all []table.Identifier // A second try starts again, so nothing is yielded before the end.
+		err := c.call(ctx, func(opened catalog.Catalog) error {
+			all = nil
+			for id, err := range opened.ListTables(ctx, namespace) {
+				if err != nil {
+					return err
+				}
+				all = append(all, id)
+			}
+			return nil
+		})
+		for _, id := range all {
+			if !yield(id, nil) {
+				return
+			}
+		}
+		if err != nil {
+			yield(nil, err)
+		}
 	}
-	return opened.ListTables(ctx, namespace)
 }

@@ -1,10 +1,11 @@
 """Prints a table's rows as pyiceberg reads them, one JSON object a line.
 
-Usage: read_table.py CATALOG_PROPERTIES_JSON TABLE [COLUMN VALUE]
+Usage: read_table.py CATALOG_PROPERTIES_JSON TABLE[,TABLE...] [COLUMN VALUE]
 Bytes are hex, times are microseconds, dates are ISO and maps are objects, as in ReadTable.java.
 """
 
 import json
+import math
 import sys
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
@@ -33,15 +34,18 @@ def plain(value: Any, kind: IcebergType) -> Any:
         value = datetime.combine(EPOCH.date(), value)
     if isinstance(value, datetime):
         return (value.replace(tzinfo=value.tzinfo or timezone.utc) - EPOCH) // timedelta(microseconds=1)
-    if isinstance(value, (date, Decimal)):
+    if isinstance(value, Decimal):
+        return format(value, "f")
+    if isinstance(value, date) or isinstance(value, float) and not math.isfinite(value):
         return str(value)
     return value.hex() if isinstance(value, bytes) else value
 
 
-def main(properties: str, name: str, *equal: str) -> None:
-    table = load_catalog("spillway", **json.loads(properties)).load_table(name)
-    for row in table.scan(row_filter=EqualTo(*equal) if equal else AlwaysTrue()).to_arrow().to_pylist():
-        print(json.dumps(plain(row, table.schema().as_struct())))
+def main(properties: str, names: str, *equal: str) -> None:
+    catalog = load_catalog("spillway", **json.loads(properties))
+    for table in map(catalog.load_table, names.split(",")):
+        for row in table.scan(row_filter=EqualTo(*equal) if equal else AlwaysTrue()).to_arrow().to_pylist():
+            print(json.dumps(plain(row, table.schema().as_struct())))
 
 
 if __name__ == "__main__":

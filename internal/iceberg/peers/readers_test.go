@@ -68,13 +68,12 @@ func pyiceberg(t *testing.T, properties map[string]string, args ...string) []byt
 func eachReader(t *testing.T, dir string, check func(t *testing.T, read func(args ...string) []byte)) {
 	t.Run("pyiceberg", func(t *testing.T) {
 		check(t, func(args ...string) []byte {
-			return pyiceberg(t, map[string]string{"type": "sql", "uri": "sqlite:///" + dir + "/catalog.db"}, args...)
+			return pyiceberg(t, embedded(dir), args...)
 		})
 	})
 	t.Run("java", func(t *testing.T) {
 		check(t, func(args ...string) []byte {
-			launch := []string{"-XX:TieredStopAtLevel=1", "-cp", installed(t, "jars") + "/*", "java/ReadTable.java", dir}
-			return output(t, command(t, "java", append(launch, args...)...))
+			return output(t, java(t, append([]string{"java/ReadTable.java", dir}, args...)...))
 		})
 	})
 }
@@ -116,7 +115,7 @@ func TestPeersReadADataTable(t *testing.T) {
 				`tags {"type":"map","key-id":90,"key":"string","value-id":91,"value":"long","value-required":false}`,
 				`home {"type":"struct","fields":[{"id":92,"name":"x","type":"long","required":true}]}`),
 			PartitionBy: []string{"region", "day(at)"},
-			Properties:  map[string]string{table.MinSnapshotsToKeepKey: "2"},
+			Properties:  map[string]string{table.MinSnapshotsToKeepKey: "2", table.MaxSnapshotAgeMsKey: "1"},
 		},
 	})
 	const odd = "a/b é:%"
@@ -211,6 +210,6 @@ rows = pa.table({"n": [1]})
 	icebergtest.NewFeed(t, config).Commit(`{"n":2,"s":"new"}`)
 	output(t, python(t, "-c", open+`catalog.load_table("lake.theirs").append(rows)`, dir))
 	icebergtest.NewFeed(t, config).Commit(`{"n":2,"s":"new"}`, `{"n":3}`)
-	wantRows(t, pyiceberg(t, map[string]string{"type": "sql", "uri": "sqlite:///" + dir + "/catalog.db"}, "lake.theirs"),
+	wantRows(t, pyiceberg(t, embedded(dir), "lake.theirs"),
 		`{"n":1}`, `{"n":1}`, `{"n":2,"s":"new"}`, `{"n":3}`)
 }

@@ -131,7 +131,7 @@ func with(properties map[string]string, pairs ...string) map[string]string {
 // exercise creates, evolves, replays and expires, and has pyiceberg read the result.
 func exercise(t *testing.T, c icebergtable.Catalog, python map[string]string) {
 	config := icebergsink.Config{Catalog: c, Tables: []string{"lake.events"}, Create: true, EvolveSchema: true, EvolvePartitions: true, Layout: icebergsink.Layout{
-		PartitionBy: []string{"region"}, Properties: map[string]string{table.MinSnapshotsToKeepKey: "2"},
+		PartitionBy: []string{"region"}, Properties: map[string]string{table.MinSnapshotsToKeepKey: "2", table.MaxSnapshotAgeMsKey: "1"},
 	}}
 	want := []string{`{"n":0,"region":"a/b é"}`, `{"n":1,"more":{"x":[1]}}`}
 	first := icebergtest.NewFeed(t, config)

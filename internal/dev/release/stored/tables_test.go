@@ -84,4 +84,5 @@ func TestTableFenceV1(t *testing.T) {
 	// A later release reads the source from its start, and adds only what is past each fence.
 	want := feed(c, 5, 2, 1)
 	equal(t, "the rows after a replay", want, rows())
+	equal(t, "the age of snapshots", "10800000", icebergtest.Load(t, c, name).Properties()["history.expire.max-snapshot-age-ms"])
 }
