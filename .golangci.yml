@@ -72,6 +72,8 @@ linters:
             - github.com/spillway-streams/spillway/metrics$
             - github.com/spillway-streams/spillway/serde/registry
             - github.com/spillway-streams/spillway/internal/iceberg
+            - github.com/spillway-streams/spillway/handlers/deadletter/icebergtable$
+            - github.com/spillway-streams/spillway/topology/icebergsink$
         # The port, and the clients behind it.
         kafka:
           files:

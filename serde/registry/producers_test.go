@@ -152,3 +152,14 @@ func TestWritesThatBreakEncryptionAreWarnedOfOrRefused(t *testing.T) {
 		}
 	}
 }
+
+func TestAnAppThatMayOnlyRegisterWritesItsOwnIndexes(t *testing.T) {
+	inner := must(decodeWith(t, registry.Protobuf, treeProto, []byte{4, 2, 0, 8, 7}))
+	server, client := registrytest.New(t)
+	server.Script(registrytest.Script{Method: "GET", Answer: registrytest.Unauthorized()})
+	if data := must(registry.Values(client, registry.Options{}).Encode(t.Context(), on("out"), inner)); !bytes.Equal(data, inner.Frame(1)) {
+		t.Errorf("wrote %x", data)
+	}
+	_, err := registry.Values(client, registry.Options{Normalize: true}).Encode(t.Context(), on("out"), inner)
+	wantError(t, err, handlers.ClassFatal, handlers.ErrUnauthorized)
+}

@@ -147,6 +147,9 @@ func (c *Client) register(ctx context.Context, key registration, schema *Schema)
 	file, _ := schema.compiled.(*codec.ProtobufSchema)
 	if movable := file != nil && file.IndexesByName() != nil; movable || key.options.StrictEncryption {
 		stored, err := c.fetchCopy(ctx, at.id, subject)
+		if errors.Is(err, handlers.ErrUnauthorized) && !key.options.Normalize && !key.options.StrictEncryption {
+			stored, err = schema, nil // An app that may only register has asked for no change to its file.
+		}
 		if err != nil {
 			return framing{}, err
 		}

@@ -50,10 +50,14 @@ func Carry(reader Reader) Carrier { return Carrier{reader} }
 
 func (c Carrier) carried() Reader { return c.reader }
 
+type carrying interface{ carried() Reader }
+
+var _ carrying = Carrier{}
+
 // Of returns the reader and the payload of a value that embeds a Carrier. Otherwise the reader is nil.
 func Of(value any) (Reader, []byte) {
 	if v, ok := value.(interface {
-		carried() Reader
+		carrying
 		Payload() []byte
 	}); ok {
 		return v.carried(), v.Payload()

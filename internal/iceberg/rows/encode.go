@@ -202,9 +202,10 @@ func (e *encoder) key(c *column, text string, taken map[string]bool) (err *Error
 			key.kind = kindNumber
 		}
 	case iceberg.BooleanType:
-		if text == "true" {
+		switch text {
+		case "true":
 			key = node{kind: kindBool, num: 1}
-		} else if text == "false" {
+		case "false":
 			key = node{kind: kindBool}
 		}
 	}

@@ -35,11 +35,11 @@ func (v *visitor) fail(at datum.Item, err *Error) {
 	for _, index := range slices.Backward(v.open) {
 		switch parent := &v.doc.nodes[index]; {
 		case parent.kind == kindList:
-			err.in(stepElement, true)
+			err = err.in(stepElement, true)
 		case parent.declared != nil && parent.declared.Kind == datum.Map:
-			err.in(stepEntry, true)
+			err = err.in(stepEntry, true)
 		default:
-			err.in(name, true)
+			err = err.in(name, true)
 		}
 		name = v.doc.nodes[index].name
 	}
