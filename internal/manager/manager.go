@@ -11,9 +11,13 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"os"
+	"path/filepath"
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/gofrs/flock"
 
 	"github.com/spillway-streams/spillway/internal/manager/api"
 	"github.com/spillway-streams/spillway/internal/manager/config"
@@ -107,7 +111,7 @@ func (m *Manager) open(ctx context.Context, options Options) (err error) {
 		m.store, err = store.OpenPostgres(ctx, c.Database)
 	} else {
 		instance = "only"
-		m.store, err = store.OpenSQLite(ctx, cmp.Or(c.Data, DefaultData))
+		m.store, err = m.openData(ctx, cmp.Or(c.Data, DefaultData))
 	}
 	if err != nil {
 		return err
@@ -143,6 +147,22 @@ func (m *Manager) open(ctx context.Context, options Options) (err error) {
 	return err
 }
 
+// openData refuses a directory that another manager is using. Both would join each consumer group
+// under one instance id, and keep throwing each other out.
+func (m *Manager) openData(ctx context.Context, dir string) (*store.Store, error) {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, fmt.Errorf("data directory: %w", err)
+	}
+	lock := flock.New(filepath.Join(dir, "manager.lock"))
+	if locked, err := lock.TryLock(); err != nil {
+		return nil, fmt.Errorf("data directory: %w", err)
+	} else if !locked {
+		return nil, fmt.Errorf("another manager is using %s; stop it, choose another --data, or give both a PostgreSQL --database", dir)
+	}
+	m.closers = append(m.closers, lock.Close)
+	return store.OpenSQLite(ctx, dir)
+}
+
 func (m *Manager) openMeters(ctx context.Context) (err error) {
 	if m.meters, err = export.New(ctx, export.Config{ServiceName: "spillway-manager"}); err != nil {
 		return err
@@ -172,6 +192,11 @@ func (m *Manager) URL() string {
 		return "https://" + m.listener.Addr().String()
 	}
 	return "http://" + m.listener.Addr().String()
+}
+
+// Summarise counts the letters that match a filter.
+func (m *Manager) Summarise(ctx context.Context, f store.Filter) (store.Summary, error) {
+	return m.store.Summarise(ctx, f, 0)
 }
 
 // Run works until ctx ends, and then closes the manager.
@@ -207,10 +232,12 @@ func (m *Manager) Run(ctx context.Context) error {
 }
 
 func (m *Manager) handler() http.Handler {
+	auth := m.config.Auth
+	auth.SignOuts = m.store.SignOuts()
 	guarded := http.NewServeMux()
 	guarded.Handle(api.Prefix+"/", guard.Require(api.New(m.service, m.ingester.Sources), api.Refuse))
 	guarded.Handle("GET /metrics", guard.Require(m.meters.Handler(), api.Refuse))
-	guarded.Handle("/", pages.New(m.service, m.config.Auth, m.ingester.Sources))
+	guarded.Handle("/", pages.New(m.service, auth, m.ingester.Sources))
 
 	// Probes come with no token and under any name, and learn nothing about letters. Neither depends
 	// on Kafka: its outage is when people most need the pages.
@@ -225,6 +252,6 @@ func (m *Manager) handler() http.Handler {
 		}
 		_, _ = fmt.Fprintln(w, "ok")
 	})
-	mux.Handle("/", m.config.Auth.Screen(guarded, api.Refuse))
+	mux.Handle("/", auth.Screen(guarded, api.Refuse))
 	return web.Secure(mux)
 }

@@ -12,6 +12,8 @@ type chart struct {
 	Title, Note string
 	// Data has no series if everything was zero.
 	Data web.Chart
+	// Gaps are the streams whose figure was unknown at some time in the period.
+	Gaps []string
 }
 
 // standing are the layers whose place and colour never change.
@@ -42,6 +44,11 @@ func drawCharts(streams []*stream, which int, now time.Time) []chart {
 	for i := range charts {
 		charts[i].Data = web.Chart{Start: p.firstBar(now) * p.step, Step: p.step, Series: seriesOf(measure(i), layers)}
 	}
+	for _, s := range streams {
+		if layers[layer{unknownLag, s.Name()}] != nil {
+			charts[lag].Gaps = append(charts[lag].Gaps, s.Name())
+		}
+	}
 	return charts
 }
 
@@ -50,6 +57,7 @@ func seriesOf(m measure, layers map[layer][]int64) []web.Series {
 	if known, found := standing[m]; found {
 		for _, series := range known {
 			if series.Values = layers[layer{m, series.Label}]; series.Values != nil {
+				series.Label = web.Words(series.Label)
 				all = append(all, series)
 			}
 		}
@@ -57,6 +65,9 @@ func seriesOf(m measure, layers map[layer][]int64) []web.Series {
 	}
 	for l, values := range layers {
 		if l.measure == m {
+			if m == failuresByType {
+				l.label = web.TypeName(l.label)
+			}
 			all = append(all, web.Series{Label: l.label, Values: values})
 		}
 	}

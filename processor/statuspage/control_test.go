@@ -35,7 +35,7 @@ func TestAnOperatorPausesResumesRestartsAndSkips(t *testing.T) {
 	r.await("orders", "fails again", func(s *streamStatus) bool { return s.State == runner.Failed && len(s.Recent) == 2 })
 	page := r.get("/", http.StatusOK)
 	contains(t, page, `data-action="skip" data-partition="1" data-offset="1"`)
-	contains(t, page, "lag unknown", "Lag of live streams")
+	contains(t, page, "lag unknown", "Lag<b>unknown</b>", "in 1 other stream")
 	equal(t, "rows for the record that failed twice", strings.Count(page, " ago</time>"), 1)
 	lacks(t, page, token)
 	r.order("skip", "stream=orders&partition=1&offset=1")

@@ -30,6 +30,8 @@ const (
 	lag
 	retryQueue
 	parked
+	// unknownLag has no chart. It is 1 in each bar in which the lag was not known.
+	unknownLag
 )
 
 // layer is one series of one chart.
@@ -55,6 +57,52 @@ type history struct {
 	rings   [len(periods)][bars]bar
 	counted map[layer]int64 // nil until the first sample
 	samples []nodeSample
+	lost    losses
+}
+
+// streakGap is how long a stream must go without losing a record before the page stops pointing at it.
+const streakGap = time.Minute
+
+// streak is records that ended badly, with no long gap between them.
+type streak struct {
+	since, last time.Time
+	count       int64
+}
+
+func (s *streak) add(now time.Time, count int64) {
+	if now.Sub(s.last) > streakGap {
+		*s = streak{since: now}
+	}
+	if count > 0 {
+		s.last, s.count = now, s.count+count
+	}
+}
+
+// losses is what has lately gone wrong in a stream that keeps running.
+type losses struct {
+	deadLettered, skipped streak
+	// parkedSince is zero while no record is parked.
+	parkedSince time.Time
+}
+
+func (h *history) losses(now time.Time) losses {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	lost := h.lost
+	lost.deadLettered.add(now, 0)
+	lost.skipped.add(now, 0)
+	return lost
+}
+
+func (h *history) noteLosses(now time.Time, counted map[layer]int64, parked int64) {
+	for outcome, run := range map[string]*streak{"dead_lettered": &h.lost.deadLettered, "skipped": &h.lost.skipped} {
+		run.add(now, counted[layer{outcomes, outcome}]-h.counted[layer{outcomes, outcome}])
+	}
+	if parked == 0 {
+		h.lost.parkedSince = time.Time{}
+	} else if h.lost.parkedSince.IsZero() {
+		h.lost.parkedSince = now
+	}
 }
 
 func (h *history) add(now time.Time, f *figures) {
@@ -67,6 +115,13 @@ func (h *history) add(now time.Time, f *figures) {
 		counted[layer{failuresByType, failed.MessageType}] += failed.Count
 	}
 	gauges := map[layer]int64{{measure: lag}: f.Lag, {measure: retryQueue}: f.RetryQueue, {measure: parked}: f.Parked}
+	if !f.LagKnown {
+		gauges[layer{measure: lag}] = 0
+		// Every stream starts with a moment of not knowing, which is no gap in its chart.
+		if f.Rebalances > 0 || len(f.Failures) > 0 {
+			gauges[layer{measure: unknownLag}] = 1
+		}
+	}
 
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -90,6 +145,7 @@ func (h *history) add(now time.Time, f *figures) {
 			}
 		}
 	}
+	h.noteLosses(now, counted, f.Parked)
 	h.counted = counted
 	h.samples = append(h.samples[max(0, len(h.samples)+1-rateSamples):], nodeSample{now, f.Nodes})
 }

@@ -19,7 +19,7 @@ func layersAt(h *history, which int, now time.Time) map[layer][]int64 {
 func TestBarsHoldWhatCountersGainedAndTheHighestOfGauges(t *testing.T) {
 	h := new(history)
 	for second := range 10 {
-		h.add(after(second), &figures{Outcomes: map[string]int64{"processed": int64(1000 + 3*second)}, Lag: int64(second % 7), Parked: 2})
+		h.add(after(second), &figures{Outcomes: map[string]int64{"processed": int64(1000 + 3*second)}, Lag: int64(second % 7), LagKnown: true, Parked: 2})
 	}
 	layers := layersAt(h, 0, after(9))
 	equal(t, "layers", len(layers), 3)
@@ -45,7 +45,7 @@ func TestARateIsOverTheLastFiveSeconds(t *testing.T) {
 }
 
 func TestTheSmallestTypesAreFoldedAndNothingIsLeftOut(t *testing.T) {
-	h, f := new(history), new(figures)
+	h, f := new(history), &figures{LagKnown: true}
 	h.add(noon, f)
 	for i := range 9 {
 		f.Failures = append(f.Failures, failureCount{failureKind{Stage: "process", MessageType: fmt.Sprint("type", i)}, int64(i + 1)})
@@ -58,4 +58,22 @@ func TestTheSmallestTypesAreFoldedAndNothingIsLeftOut(t *testing.T) {
 		}
 	}
 	equal(t, "series", got, []string{"type3 4", "type4 5", "type5 6", "type6 7", "type7 8", "type8 9", "the rest 6", "process 45"})
+}
+
+func TestAStreakOfLettersEndsAfterAQuietMinute(t *testing.T) {
+	h := new(history)
+	for second, count := range []int64{7, 7, 9, 9, 10} {
+		h.add(after(30*second), &figures{Outcomes: map[string]int64{"dead_lettered": count}})
+	}
+	run := h.losses(after(150)).deadLettered
+	equal(t, "the streak", []any{run.since, run.count}, []any{after(60), int64(3)})
+	equal(t, "letters a minute after the last", h.losses(after(181)).deadLettered.count, 0)
+}
+
+func TestALagThatIsUnknownIsNotCharted(t *testing.T) {
+	h := new(history)
+	h.add(noon, &figures{Lag: 5, Rebalances: 1})
+	layers := layersAt(h, 0, noon)
+	equal(t, "the lag", layers[layer{lag, "orders"}], nil)
+	equal(t, "the gap", layers[layer{unknownLag, "orders"}][bars-1], 1)
 }

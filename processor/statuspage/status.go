@@ -41,6 +41,7 @@ type figures struct {
 	Pending           int64            `json:"pending"`
 	Returned          int64            `json:"returned"`
 	Lag               int64            `json:"lag"`
+	LagKnown          bool             `json:"lag_known"`
 	Parked            int64            `json:"parked"`
 	RetryQueue        int64            `json:"retry_queue"`
 	Rebalances        int64            `json:"rebalances"`
@@ -70,11 +71,14 @@ type partition struct {
 	Partition  int32    `json:"partition"`
 	Committed  int64    `json:"committed"`
 	Lag        int64    `json:"lag"`
+	LagKnown   bool     `json:"lag_known"`
 	Pending    int      `json:"pending"`
 	PendingAge float64  `json:"pending_age_seconds"`
 	Parked     int      `json:"parked"`
 	Halted     bool     `json:"halted"`
 	Cause      *failure `json:"cause,omitempty"`
+	// Since is when the trouble of Cause began.
+	Since time.Time `json:"since,omitzero"`
 }
 
 type node struct {
@@ -88,6 +92,7 @@ type node struct {
 	Rate        float64    `json:"records_per_second"`
 	FailureRate float64    `json:"failures_per_second"`
 	Children    []*node    `json:"-"`
+	Blocked     bool       `json:"-"`
 }
 
 type position struct {
@@ -172,14 +177,19 @@ func (s *stream) figures() *figures {
 			f.Outcomes[counters.Outcome(outcome).String()] += count
 		}
 	}
-	for _, p := range t.Progress() {
+	// A stream without partitions has no lag only if it has joined its group and was given none.
+	state, _, _ := s.Monitor.Status()
+	progress := t.Progress()
+	f.LagKnown = s.ready(state) && (state != runner.Waiting || len(progress) > 0)
+	for _, p := range progress {
 		one := partition{
-			Topic: p.Partition.Topic, Partition: p.Partition.Number, Committed: p.Committed, Lag: p.Lag,
+			Topic: p.Partition.Topic, Partition: p.Partition.Number, Committed: p.Committed, Lag: p.Lag, LagKnown: p.LagKnown, Since: p.Since.UTC(),
 			Pending: p.Pending, Parked: p.Parked, Halted: p.Halted, Cause: s.cause(p.Cause),
 		}
 		if !p.Oldest.IsZero() {
 			one.PendingAge = s.Plan.Core.Now().Sub(p.Oldest).Seconds()
 		}
+		f.LagKnown = f.LagKnown && one.LagKnown
 		f.Lag, f.Parked, f.Partitions = f.Lag+p.Lag, f.Parked+int64(p.Parked), append(f.Partitions, one)
 	}
 	return f

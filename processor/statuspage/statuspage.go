@@ -12,6 +12,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/url"
 	"strings"
 	"time"
 
@@ -28,13 +29,18 @@ type Config struct {
 	// OperatorToken turns on Pause, Resume, Restart and Skip, for those who present it.
 	// It needs at least 16 characters, of printable ASCII without spaces. Reading needs no token.
 	OperatorToken string
+	// ManagerURL is where people open the dead-letter manager, such as https://dlq.example. If it is set,
+	// the page links each cause of dead letters to its letters there.
+	ManagerURL string
 }
 
 const minToken = 16
 
 type handler struct {
-	app     *processor.App
-	token   string
+	app   *processor.App
+	token string
+	// manager is its URL without a final slash, or empty.
+	manager string
 	streams []*stream
 }
 
@@ -61,7 +67,11 @@ func New(ctx context.Context, app *processor.App, config Config) (http.Handler, 
 	if token := config.OperatorToken; token != "" && (len(token) < minToken || strings.ContainsFunc(token, unfit)) {
 		return nil, fmt.Errorf("the operator token needs at least %d characters, of printable ASCII without spaces or line ends", minToken)
 	}
-	h := &handler{app: app, token: config.OperatorToken}
+	if u, err := url.Parse(config.ManagerURL); config.ManagerURL != "" &&
+		(err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "" || u.User != nil || strings.ContainsAny(config.ManagerURL, "?#")) {
+		return nil, errors.New("the manager's URL must look like https://dlq.example, with no user name or query")
+	}
+	h := &handler{app: app, token: config.OperatorToken, manager: strings.TrimSuffix(config.ManagerURL, "/")}
 	for _, s := range (*runner.App)(app).Streams() {
 		h.streams = append(h.streams, &stream{Stream: s, history: new(history)})
 	}

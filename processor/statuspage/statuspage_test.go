@@ -63,7 +63,7 @@ func TestAReplicaThatNeverReachedItsClusterIsNotReady(t *testing.T) {
 		t.Errorf("ready is %v and the cause is %+v", s.Ready, s.Cause)
 	}
 	contains(t, r.get("/readyz", http.StatusServiceUnavailable), "waiting")
-	contains(t, r.get("/?stream=orders", http.StatusOK), "no route", "None is assigned")
+	contains(t, r.get("/?stream=orders", http.StatusOK), "no route", "None is assigned", "Lag<b>unknown</b>", "lag unknown")
 }
 
 func TestTheFiguresAreTheExportedOnes(t *testing.T) {
@@ -112,7 +112,7 @@ func TestTheFiguresAreTheExportedOnes(t *testing.T) {
 			equal(t, s.Name+" lag", p.Lag, points.Sum(metrics.Lag, of, metrics.PartitionKey.String(strconv.Itoa(int(p.Partition)))))
 		}
 	}
-	contains(t, r.get("/", http.StatusOK), "Processed<b>5</b>", "Dead-lettered<b>3</b>", "Failed attempts<b>4</b>", "Lag<b>3</b>", "3 failed", "<b>Halted</b>")
+	contains(t, r.get("/", http.StatusOK), "Processed<b>5</b>", "Dead-lettered<b>3</b>", "Failed attempts<b>4</b>", "Lag<b>3</b>", "3 failed", ">halted</span>")
 }
 
 func TestARateShowsWhileRecordsFlowAndThenFallsToZero(t *testing.T) {
@@ -151,7 +151,7 @@ func TestThePageWorksBelowAPrefixWithNothingFromElsewhere(t *testing.T) {
 		mux := http.NewServeMux()
 		mux.Handle("/ops/", http.StripPrefix(stripped, page))
 		r.page = mux
-		links := regexp.MustCompile(`(?:href|src|hx-get)="([^"]*)"`).FindAllStringSubmatch(r.get("/ops/", http.StatusOK), -1)
+		links := regexp.MustCompile(`(?:href|src|data-live)="([^"]*)"`).FindAllStringSubmatch(r.get("/ops/", http.StatusOK), -1)
 		if !slices.ContainsFunc(links, func(link []string) bool { return link[1] == "static/status.js" }) {
 			t.Fatalf("the links are %q", links)
 		}
@@ -166,11 +166,16 @@ func TestThePageWorksBelowAPrefixWithNothingFromElsewhere(t *testing.T) {
 	}
 }
 
-func TestNewRefusesAWeakToken(t *testing.T) {
+func TestNewRefusesAWeakTokenAndABadAddress(t *testing.T) {
 	r := newRig(t, Config{}, nil)
 	for _, weak := range []string{"hunter2", token + "\n", "correct horse battery", token + "é"} {
 		if _, err := New(t.Context(), r.app, Config{OperatorToken: weak}); err == nil || strings.Contains(err.Error(), weak) {
 			t.Errorf("the token %q gave %v", weak, err)
+		}
+	}
+	for _, address := range []string{"dlq.example", "javascript:alert(1)", "https://u:hunter2@dlq.example", "https://dlq.example/?a"} {
+		if _, err := New(t.Context(), r.app, Config{ManagerURL: address}); err == nil || strings.Contains(err.Error(), "hunter2") {
+			t.Errorf("the manager's URL %q gave %v", address, err)
 		}
 	}
 	if _, err := New(t.Context(), nil, Config{}); err == nil {

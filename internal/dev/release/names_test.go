@@ -48,6 +48,8 @@ func TestPromisedNames(t *testing.T) {
 	found := names{}
 	found.addFlags(t, spillway)
 	found.addManager(t, spillway)
+	found.addSettings(t, "", "%s")
+	found.addManagerMetrics(t)
 	found.addApp(t)
 	found.addFromSource(t)
 	if *recording {
@@ -83,7 +85,7 @@ func (n names) addFlags(t *testing.T, spillway string) {
 // addManager asks a running manager for its pages and its REST API.
 func (n names) addManager(t *testing.T, spillway string) {
 	address := startManager(t, spillway, kafkatest.Embedded(t).Brokers[0], "letters")
-	for _, page := range []string{"/", "/letters", "/jobs", "/rules", "/sources", "/audit", "/healthz", "/readyz", "/metrics"} {
+	for _, page := range []string{"/", "/letters", "/jobs", "/rules", "/sources", "/audit", "/login", "/healthz", "/readyz", "/metrics"} {
 		if status, _ := get(t, address+page); status != http.StatusNotFound {
 			n.add("route manager GET %s", page)
 		}
@@ -174,29 +176,20 @@ func (n names) addMetric(m metricdata.Metrics) {
 		attributes := point.FieldByName("Attributes").Interface().(attribute.Set)
 		for _, a := range attributes.ToSlice() {
 			n.add("metric %s has %s", m.Name, a.Key)
-			if a.Key == metrics.StateKey || a.Key == metrics.OutcomeKey || a.Key == metrics.StageKey {
+			if a.Key == metrics.StateKey || a.Key == metrics.OutcomeKey || a.Key == metrics.StageKey || slices.Contains(managerEnums, a.Key) {
 				n.add("metric %s has %s=%s", m.Name, a.Key, a.Value.AsString())
 			}
 		}
 	}
 }
 
-// addFromSource finds what shows only after some event: the manager's instruments, and the status's fields.
+// addFromSource finds what shows only after some event: the status's fields.
 func (n names) addFromSource(t *testing.T) {
-	for importPath, files := range sources(t) {
-		for _, file := range slices.DeleteFunc(files, isTest) {
-			text := read(t, root, fset.File(file.Pos()).Name())
-			for _, m := range matches(`64(?:Observable)?(\w+)\("(spillway\.manager\.[\w.]+)",\s+metric\.WithUnit\("(.*?)"\)`, text) {
-				n.add("metric %s is %s of %s", m[2], strings.Replace(m[1], "Counter", "Sum", 1), m[3])
-			}
-			if importPath != module+"/processor/statuspage" {
-				continue
-			}
-			for node := range ast.Preorder(file) {
-				if field, is := node.(*ast.Field); is && field.Tag != nil {
-					for _, tag := range matches(`json:"(\w+)`, field.Tag.Value) {
-						n.add("json statuspage %s", tag[1])
-					}
+	for _, file := range slices.DeleteFunc(sources(t)[module+"/processor/statuspage"], isTest) {
+		for node := range ast.Preorder(file) {
+			if field, is := node.(*ast.Field); is && field.Tag != nil {
+				for _, tag := range matches(`json:"(\w+)`, field.Tag.Value) {
+					n.add("json statuspage %s", tag[1])
 				}
 			}
 		}

@@ -80,5 +80,8 @@ func (s *shop) toEuros(_ context.Context, r topology.Record[string, order]) (ord
 	if percent[o.Currency] == 0 {
 		return o, noRate(o.Currency)
 	}
+	if o.Currency == "CHF" {
+		s.francsConverted.Add(1)
+	}
 	return order{o.ID, o.Cents * percent[o.Currency] / 100, "EUR"}, nil
 }

@@ -111,8 +111,8 @@ func (d *Demo) start(c *crew, s *shop, listener net.Listener, data string, meter
 		return fmt.Errorf("starting the dead-letter manager: %w", err)
 	}
 	c.run(letters.Run)
-	g := &guide{shop: s, Manager: letters.URL(), Token: rand.Text()}
-	page, err := statuspage.New(c.ctx, app, statuspage.Config{OperatorToken: g.Token})
+	g := &guide{shop: s, app: app, letters: letters, Manager: letters.URL(), Token: rand.Text()}
+	page, err := statuspage.New(c.ctx, app, statuspage.Config{OperatorToken: g.Token, ManagerURL: g.Manager})
 	if err != nil {
 		return err
 	}

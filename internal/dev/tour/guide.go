@@ -5,9 +5,12 @@ import (
 	"embed"
 	"html/template"
 	"net/http"
+	"sync/atomic"
 
+	"github.com/spillway-streams/spillway/internal/manager"
 	"github.com/spillway-streams/spillway/internal/manager/guard"
 	"github.com/spillway-streams/spillway/internal/web"
+	"github.com/spillway-streams/spillway/processor"
 )
 
 //go:embed guide.html static
@@ -15,29 +18,25 @@ var files embed.FS
 
 // guide is the tour's page: the visitor's buttons, above the live part of the status page.
 type guide struct {
-	shop *shop
-	page *template.Template
+	shop    *shop
+	app     *processor.App
+	letters *manager.Manager
+	page    *template.Template
 	// Manager is the manager's URL, and Token the status page's operator token.
 	Manager, Token string
 }
 
-// Outage reports whether the visitor has started one.
-func (g *guide) Outage() bool { return g.shop.inOutage() }
-
-// Fixed reports whether the visitor has added the missing rate.
-func (g *guide) Fixed() bool { return g.shop.knowsFrancs.Load() }
-
 // handler puts the guide beside the status page, whose relative links then work in both.
 func (g *guide) handler(status, metrics http.Handler) (_ http.Handler, err error) {
-	head := template.FuncMap{"head": func() template.HTML { return web.Head("/look/") }}
-	if g.page, err = template.New("guide.html").Funcs(head).ParseFS(files, "guide.html"); err != nil {
+	if g.page, err = template.New("guide.html").Funcs(web.Functions("/look/")).ParseFS(files, "guide.html"); err != nil {
 		return nil, err
 	}
 	mux := http.NewServeMux()
 	mux.Handle("/", status)
 	mux.Handle("GET /metrics", metrics)
 	mux.Handle("GET /tour.css", web.Files(files, "static"))
-	mux.HandleFunc("GET /tour", func(w http.ResponseWriter, _ *http.Request) { g.show(w, "") })
+	mux.Handle("GET /tour.js", web.Files(files, "static"))
+	mux.HandleFunc("GET /tour", g.show)
 	mux.HandleFunc("POST /tour/{step}", g.take)
 	// The page holds the token, so no other site may read it under a name of its own, or press its buttons.
 	refuse := func(w http.ResponseWriter, _ *http.Request, status int, _ string) {
@@ -46,41 +45,48 @@ func (g *guide) handler(status, metrics http.Handler) (_ http.Handler, err error
 	return web.Secure(guard.Config{}.Screen(mux, refuse)), nil
 }
 
+// take carries out a step. The page learns its result as it learns everything else, from the server's state.
 func (g *guide) take(w http.ResponseWriter, r *http.Request) {
-	var done string
 	var err error
+	send := func(b *batch, sent *atomic.Int64) {
+		if err = b.send(); err == nil {
+			sent.Add(int64(len(b.records)))
+		}
+	}
 	switch b := g.shop.batch(r.Context()); r.PathValue("step") {
 	case "corrupt-order":
-		done, err = "Sent one order that is cut short.", b.order("EUR").cutShort().send()
+		send(b.order("EUR").cutShort(), &g.shop.corruptOrders)
 	case "francs":
 		for range 5 {
 			b.order("CHF")
 		}
-		done, err = "Sent five orders in Swiss francs.", b.send()
+		send(b, &g.shop.francOrders)
 	case "start-outage":
 		g.shop.setOutage(true)
-		done = "The broker now refuses writes to orders.accepted."
 	case "end-outage":
 		g.shop.setOutage(false)
-		done = "The broker takes writes again. The stream finds out at its next try."
 	case "corrupt-stock":
-		done, err = "Sent one stock count that is cut short.", b.stockLevel().cutShort().send()
+		send(b.stockLevel().cutShort(), &g.shop.corruptStock)
 	case "add-rate":
 		g.shop.knowsFrancs.Store(true)
-		done = "The app can now convert Swiss francs."
 	default:
 		http.NotFound(w, r)
 		return
 	}
 	if err != nil {
-		done = "Nothing was sent: " + err.Error()
+		http.Error(w, "Nothing was sent: "+err.Error(), http.StatusBadGateway)
+		return
 	}
-	g.show(w, done)
+	w.WriteHeader(http.StatusNoContent)
 }
 
-func (g *guide) show(w http.ResponseWriter, done string) {
+func (g *guide) show(w http.ResponseWriter, r *http.Request) {
 	var text bytes.Buffer
-	if err := g.page.Execute(&text, map[string]any{"Guide": g, "Done": done}); err != nil {
+	state, err := g.progress(r.Context())
+	if err == nil {
+		err = g.page.Execute(&text, map[string]any{"Guide": g, "Progress": state})
+	}
+	if err != nil {
 		http.Error(w, err.Error(), http.StatusInternalServerError)
 		return
 	}

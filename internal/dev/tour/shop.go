@@ -33,6 +33,9 @@ type shop struct {
 
 	lastOrder   atomic.Int64
 	knowsFrancs atomic.Bool
+	// The visitor's records: how many of each were sent, and how often an order in francs was converted.
+	corruptOrders, francOrders, corruptStock, francsConverted atomic.Int64
+	hadOutage                                                 atomic.Bool
 
 	mu     sync.Mutex
 	outage *kfake.FaultHandle // nil unless there is one
@@ -148,6 +151,7 @@ func (s *shop) setOutage(on bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if on && s.outage == nil {
+		s.hadOutage.Store(true)
 		s.outage = s.broker.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Produce}, Topic: "orders.accepted", Err: kerr.NotEnoughReplicas, Count: -1})
 	} else if !on && s.outage != nil {
 		s.outage.Remove()

@@ -26,6 +26,12 @@ type FailureList struct {
 	Next     string       `json:"next_cursor,omitempty"`
 }
 
+// LeftOutList is a page of the letters that had changed between a job's dry run and its start.
+type LeftOutList struct {
+	Letters []letter.ID `json:"letters"`
+	Next    string      `json:"next_cursor,omitempty"`
+}
+
 // EventList is a page of the audit.
 type EventList struct {
 	Events []store.Event `json:"events"`
@@ -45,7 +51,7 @@ func (s *server) jobRoutes() {
 			return s.DryRun(ctx, in.Body)
 		})
 
-	start := operation("start-job", http.MethodPost, "/jobs", "Start a job on the letters that match now")
+	start := operation("start-job", http.MethodPost, "/jobs", "Confirm a dry run, or start a job on the letters that match now")
 	start.DefaultStatus = http.StatusAccepted
 	route(s, start, func(ctx context.Context, in *struct{ Body store.JobSpec }) (store.Job, error) {
 		return s.Start(ctx, in.Body, actor(ctx))
@@ -85,14 +91,32 @@ func (s *server) jobRoutes() {
 			func(item store.Item) int64 { return item.Seq + 1 })
 		return list, err
 	})
+	route(s, operation("list-left-out", http.MethodGet, "/jobs/{id}/left_out", "List the letters that had changed since a job's dry run"), func(ctx context.Context, in *struct {
+		JobPath
+		Paging
+	}) (list LeftOutList, err error) {
+		if _, err := s.Store.Job(ctx, in.ID); err != nil {
+			return list, err
+		}
+		list.Letters, list.Next, err = numbered(in.Paging, func(from int64, limit int) ([]letter.ID, error) {
+			return s.Store.LeftOut(ctx, in.ID, letter.ID(from), limit)
+		},
+			func(id letter.ID) int64 { return int64(id) + 1 })
+		return list, err
+	})
 	command(s, operation("cancel-job", http.MethodPost, "/jobs/{id}/cancel", "Stop a job after what is in flight"), func(ctx context.Context, in *struct {
 		JobPath
 		Why
 	}) error {
 		return s.Cancel(ctx, in.ID, in.cause(ctx))
 	})
-	route(s, operation("list-audit", http.MethodGet, "/audit", "List changes to jobs, filters and rules, newest first"), func(ctx context.Context, in *Paging) (list EventList, err error) {
-		list.Events, list.Next, err = numbered(*in, func(before int64, limit int) ([]store.Event, error) { return s.Store.Audit(ctx, before, limit) },
+	route(s, operation("list-audit", http.MethodGet, "/audit", "List edits, and changes to jobs, filters and rules, newest first"), func(ctx context.Context, in *struct {
+		store.AuditFilter
+		Paging
+	}) (list EventList, err error) {
+		list.Events, list.Next, err = numbered(in.Paging, func(before int64, limit int) ([]store.Event, error) {
+			return s.Store.Audit(ctx, in.AuditFilter, before, limit)
+		},
 			func(event store.Event) int64 { return event.ID })
 		return list, err
 	})

@@ -43,8 +43,19 @@ func (s *server) letterRoutes() {
 	command(s, operation("discard-edit", http.MethodDelete, "/letters/{id}/edit", "Go back to the original"), func(ctx context.Context, in *struct {
 		LetterPath
 		Why
+		Revision int64 `query:"revision" minimum:"1" doc:"The letter's, when it was read. If the letter has changed since, the answer is 409."`
 	}) error {
-		return s.Store.SetVersion(ctx, letter.ID(in.ID), store.Edited, nil, in.cause(ctx))
+		var revision *int64
+		if in.Revision != 0 {
+			revision = &in.Revision
+		}
+		return s.Store.Versions().SetEdit(ctx, letter.ID(in.ID), nil, revision, in.cause(ctx))
+	})
+	route(s, operation("get-edit", http.MethodGet, "/letters/{id}/edits/{number}", "Get an edit by its number in the history"), func(ctx context.Context, in *struct {
+		LetterPath
+		Number int `path:"number" minimum:"1"`
+	}) (*triage.EarlierEdit, error) {
+		return s.EarlierEdit(ctx, letter.ID(in.ID), in.Number)
 	})
 	command(s, operation("fetch-original", http.MethodPost, "/letters/{id}/fetch", "Fetch a missing payload from the letter's origin"),
 		func(ctx context.Context, in *LetterPath) error {

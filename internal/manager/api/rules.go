@@ -5,6 +5,7 @@ import (
 	"net/http"
 
 	"github.com/spillway-streams/spillway/internal/manager/store"
+	"github.com/spillway-streams/spillway/internal/manager/triage"
 )
 
 // Named names a saved filter or a rule that is to be changed.
@@ -41,15 +42,19 @@ func (s *server) ruleRoutes() {
 		rules, err := s.Store.Rules(ctx)
 		return RuleList{rules}, err
 	})
+	route(s, operation("dry-run-rule", http.MethodPost, "/rules/dry-run", "Say what a rule would do now, and change nothing"),
+		func(ctx context.Context, in *struct{ Body store.RuleSpec }) (*triage.RulePreview, error) {
+			return s.DryRunRule(ctx, in.Body)
+		})
 	command(s, operation("save-rule", http.MethodPut, "/rules/{name}", "Create or replace a rule"), func(ctx context.Context, in *struct {
 		Named
 		Body store.RuleSpec
 	}) error {
 		return s.Store.SaveRule(ctx, in.Name, in.Body, in.cause(ctx))
 	})
-	command(s, operation("delete-rule", http.MethodDelete, "/rules/{name}", "Delete a rule"),
+	command(s, operation("delete-rule", http.MethodDelete, "/rules/{name}", "Delete a rule, and stop its job"),
 		func(ctx context.Context, in *Named) error { return s.Store.DeleteRule(ctx, in.Name, in.cause(ctx)) })
-	command(s, operation("pause-rule", http.MethodPost, "/rules/{name}/pause", "Stop a rule from starting jobs"),
+	command(s, operation("pause-rule", http.MethodPost, "/rules/{name}/pause", "Stop a rule and its job"),
 		func(ctx context.Context, in *Named) error {
 			return s.Store.PauseRule(ctx, in.Name, true, in.cause(ctx))
 		})

@@ -39,24 +39,27 @@ type DLQ struct {
 }
 
 type filterFlags struct {
-	Saved       string   `group:"Filter" placeholder:"NAME" help:"Start from a saved filter. Other flags replace its fields."`
-	State       []string `group:"Filter" help:"new, scheduled, resent, failed_again, dismissed or handled_elsewhere."`
-	Workflow    []string `group:"Filter" help:"Workflow."`
-	Topic       []string `group:"Filter" help:"Topic of the origin."`
-	Partition   []string `group:"Filter" help:"Partition of the origin."`
-	Offset      []string `group:"Filter" help:"Offset of the origin."`
-	Group       []string `group:"Filter" sep:"none" help:"Consumer group that failed."`
-	Stage       []string `group:"Filter" help:"Stage that failed."`
-	ErrorType   []string `group:"Filter" sep:"none" help:"Type of the error."`
-	Fingerprint []string `group:"Filter" help:"Cause, as 'groups' lists it."`
-	MessageType []string `group:"Filter" sep:"none" help:"Message type."`
-	Format      []string `group:"Filter" help:"Framework that wrote the letter."`
-	Trait       []string `group:"Filter" sep:"none" placeholder:"NAME=VALUE" help:"Trait."`
-	Job         []string `group:"Filter" help:"Job that took the letter."`
-	Since       string   `group:"Filter" placeholder:"TIME" help:"Failed at or after: a time, a date, or an age such as 2h."`
-	Until       string   `group:"Filter" placeholder:"TIME" help:"Failed before."`
-	Error       string   `group:"Filter" placeholder:"TEXT" help:"Text in the error."`
-	Search      string   `group:"Filter" short:"q" placeholder:"TEXT" help:"Text in the error, the key or the value."`
+	Saved        string   `group:"Filter" placeholder:"NAME" help:"Start from a saved filter. Other flags replace its fields."`
+	State        []string `group:"Filter" help:"new, scheduled, resent, failed_again, dismissed or handled_elsewhere."`
+	Workflow     []string `group:"Filter" help:"Workflow."`
+	Topic        []string `group:"Filter" help:"Topic of the origin."`
+	Partition    []string `group:"Filter" help:"Partition of the origin."`
+	Offset       []string `group:"Filter" help:"Offset of the origin."`
+	Group        []string `group:"Filter" sep:"none" help:"Consumer group that failed."`
+	Stage        []string `group:"Filter" help:"Stage that failed."`
+	ErrorType    []string `group:"Filter" sep:"none" help:"Type of the error."`
+	Fingerprint  []string `group:"Filter" help:"Cause, as 'groups' lists it."`
+	MessageType  []string `group:"Filter" sep:"none" help:"Message type."`
+	Format       []string `group:"Filter" help:"Framework that wrote the letter."`
+	Trait        []string `group:"Filter" sep:"none" placeholder:"NAME=VALUE" help:"Trait."`
+	Job          []string `group:"Filter" help:"Job that took the letter."`
+	Since        string   `group:"Filter" placeholder:"TIME" help:"Failed at or after: a time, a date, or an age such as 2h."`
+	Until        string   `group:"Filter" placeholder:"TIME" help:"Failed before."`
+	ArrivedSince string   `group:"Filter" placeholder:"TIME" help:"Reached the manager at or after."`
+	ArrivedUntil string   `group:"Filter" placeholder:"TIME" help:"Reached the manager before."`
+	Key          string   `group:"Filter" placeholder:"TEXT" help:"The whole key, exactly."`
+	Error        string   `group:"Filter" placeholder:"TEXT" help:"Text in the error."`
+	Search       string   `group:"Filter" short:"q" placeholder:"TEXT" help:"Text in the error, the key or the value."`
 }
 
 func (f *filterFlags) values(ctx context.Context, c *client) (url.Values, error) {
@@ -72,7 +75,7 @@ func (f *filterFlags) values(ctx context.Context, c *client) (url.Values, error)
 	given := store.Filter{
 		State: f.State, Workflow: f.Workflow, Topic: f.Topic, Partition: f.Partition, Offset: f.Offset, Group: f.Group, Stage: f.Stage,
 		ErrorType: f.ErrorType, Fingerprint: f.Fingerprint, MessageType: f.MessageType, Format: f.Format, Trait: f.Trait, Job: f.Job,
-		Since: f.Since, Until: f.Until, Error: f.Error, Search: f.Search,
+		Since: f.Since, Until: f.Until, ArrivedSince: f.ArrivedSince, ArrivedUntil: f.ArrivedUntil, Key: f.Key, Error: f.Error, Search: f.Search,
 	}
 	maps.Copy(values, given.Values())
 	return values, nil
@@ -163,6 +166,9 @@ func (s *showCommand) Run(ctx context.Context, env *Env, d *DLQ) error {
 		headers = append(headers, []any{h.Key, payload.Glimpse(h.Value, 200)})
 	}
 	for _, e := range l.History {
+		if e.Edit != 0 {
+			e.Detail += fmt.Sprintf(" (edit %d)", e.Edit)
+		}
 		history = append(history, []any{e.At, e.Actor, e.Action + " " + e.Detail, e.Reason})
 	}
 	text := table(facts) + section("Error: "+l.ErrorType, l.ErrorMessage)

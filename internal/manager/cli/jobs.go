@@ -97,6 +97,9 @@ func (f *jobFlags) act(ctx context.Context, c *client, work store.Work) error {
 	if err != nil {
 		return err
 	}
+	if job.LeftOut > 0 {
+		c.say("%s left out, having changed since the dry run.", count(job.LeftOut, "letter"))
+	}
 	if f.Detach {
 		return c.print(job, fmt.Sprintf("Job %d has started.\n", job.ID))
 	}

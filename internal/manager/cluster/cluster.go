@@ -99,6 +99,9 @@ func (c *Client) Topics(ctx context.Context) ([]string, error) {
 	return names, err
 }
 
+// ErrNoTopic is in the error of Partitions for a topic that the broker does not have.
+var ErrNoTopic = errors.New("does not exist")
+
 // Partitions returns how many partitions topic has.
 func (c *Client) Partitions(ctx context.Context, topic string) (int32, error) {
 	topics, err := c.metadata(ctx, []kmsg.MetadataRequestTopic{{Topic: &topic}})
@@ -108,7 +111,7 @@ func (c *Client) Partitions(ctx context.Context, topic string) (int32, error) {
 	case len(topics) == 0: // A topic that is missing has an entry, with its code.
 		return 0, handlers.Outage(fmt.Errorf("the broker said nothing about the topic %s", topic))
 	case topics[0].ErrorCode == kerr.UnknownTopicOrPartition.Code:
-		return 0, handlers.BadRecord(fmt.Errorf("the topic %s does not exist", topic))
+		return 0, handlers.BadRecord(fmt.Errorf("the topic %s %w", topic, ErrNoTopic))
 	case topics[0].ErrorCode != 0:
 		return 0, c.explain(kerr.ErrorForCode(topics[0].ErrorCode), "topic "+topic)
 	case len(topics[0].Partitions) == 0:
@@ -129,6 +132,14 @@ func (c *Client) explain(err error, doing string) error {
 		return handlers.BadRecord(explained)
 	}
 	return explained
+}
+
+// explainWrite does not blame a record for a topic that is gone. Partitions tells whether it is.
+func (c *Client) explainWrite(err error, topic string) error {
+	if errors.Is(err, kerr.UnknownTopicOrPartition) {
+		return handlers.Outage(fmt.Errorf("write to %s: %w", topic, err))
+	}
+	return c.explain(err, "write to "+topic)
 }
 
 // Result is what became of one record: its offset, or an error. After an outage it may have been written.
@@ -152,7 +163,7 @@ func (c *Client) Produce(ctx context.Context, records []record.Record) []Result 
 			out.Headers = append(out.Headers, kgo.RecordHeader(h))
 		}
 		c.client.Produce(ctx, out, func(out *kgo.Record, err error) {
-			answers <- answer{i, Result{out.Offset, c.explain(err, "write to "+out.Topic)}}
+			answers <- answer{i, Result{out.Offset, c.explainWrite(err, out.Topic)}}
 		})
 	}
 	err := c.client.Flush(ctx)

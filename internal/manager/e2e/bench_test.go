@@ -14,6 +14,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/google/uuid"
 	"go.opentelemetry.io/otel/metric/noop"
 
 	"github.com/spillway-streams/spillway/handlers/deadletter"
@@ -35,18 +36,24 @@ type bench struct {
 	b       *testing.B
 	writer  topology.SinkWriter[[]byte, []byte]
 	handler http.Handler
+	store   *store.Store
 	random  *rand.Rand
 	// size is how many letters there will be in the end. They fail evenly over the last 30 days.
 	size, made int
 	// apart gives each batch to one app, as when each has a dead-letter topic of its own.
 	apart bool
+	// uuids puts two random ids in each value, which is the worst that the search index usually meets.
+	uuids bool
 }
 
 func newBench(b *testing.B, size int, traits string) *bench {
+	return newBenchOn(b, mt.Must(store.OpenSQLite(b.Context(), b.TempDir()))(b), size, traits)
+}
+
+func newBenchOn(b *testing.B, s *store.Store, size int, traits string) *bench {
 	file := filepath.Join(b.TempDir(), "config.yaml")
 	mt.Check(b, os.WriteFile(file, []byte("workflows: {name: all, topics: dlq, traits: {"+traits+"}}"), 0o600))
 	workflows, logger := mt.Must(config.Load(file, os.Getenv))(b).Workflows, slog.New(slog.DiscardHandler)
-	s := mt.Must(store.OpenSQLite(b.Context(), b.TempDir()))(b)
 	b.Cleanup(func() { mt.Check(b, s.Close()) })
 	ingester := mt.Must(ingest.New(ingest.Config{Store: s, Workflows: workflows, Logger: logger, Meters: noop.NewMeterProvider()}))(b)
 	service := mt.Must(triage.New(triage.Config{Store: s, Workflows: workflows, Logger: logger, Meter: noop.Meter{}}))(b)
@@ -54,7 +61,7 @@ func newBench(b *testing.B, size int, traits string) *bench {
 	mux.Handle(api.Prefix+"/", api.New(service, ingester.Sources))
 	mux.Handle("/", pages.New(service, guard.Config{}, ingester.Sources))
 	writer := mt.Must(ingester.Sink(workflows[0]).Open(b.Context(), topology.SinkEnv{}))(b)
-	return &bench{b: b, writer: writer, handler: guard.Config{}.Screen(mux, api.Refuse), random: rand.New(rand.NewPCG(5, 6)), size: size}
+	return &bench{b: b, store: s, writer: writer, handler: guard.Config{}.Screen(mux, api.Refuse), random: rand.New(rand.NewPCG(5, 6)), size: size}
 }
 
 // next returns a batch from 30 apps with 6 partitions and 5 causes each. Half write Spillway's letters, half Kafka Streams'.
@@ -69,6 +76,12 @@ func (m *bench) next() []record.Record {
 		source := mt.Order(m.made, fmt.Sprint("customer-", customer))
 		source.Topic, source.Partition = fmt.Sprint("topic-", app), m.random.Int32N(6)
 		source.Value = fmt.Appendf(nil, `{"id":"order-%d-x","customer":%d,"note":"%s"}`, m.made, customer, strings.Repeat("lorem ipsum ", 20))
+		if m.uuids {
+			source.Value = fmt.Appendf(source.Value[:len(source.Value)-1], `,"event":"%s","trace":"%s"}`, uuid.New(), uuid.New())
+		}
+		if m.made == 4242 {
+			source.Value = []byte(`{"name":"Jos\u00e9 Zanzibar"}`)
+		}
 		source.Headers = record.NewHeaders(record.Text("tenant", fmt.Sprint("t", customer%20)))
 		message := fmt.Sprintf(causes[m.random.IntN(len(causes))], customer)
 		l := mt.Letter(source, message, 0)
@@ -156,8 +169,8 @@ func (m *bench) get(path string) time.Duration {
 	return took
 }
 
-// BenchmarkQueries gives median times at 100,000 and at 1,000,000 letters, taking turns. For all but the
-// searches, the target for 1M/100k is 3 or less.
+// BenchmarkQueries gives median times at 100,000 and at 1,000,000 letters, taking turns. The target for
+// 1M/100k is 3 or less.
 func BenchmarkQueries(b *testing.B) {
 	small, large := newBench(b, 100_000, twoTraits), newBench(b, 1_000_000, twoTraits)
 	for _, m := range []*bench{small, large} {
@@ -171,19 +184,22 @@ func BenchmarkQueries(b *testing.B) {
 		{"group-and-time", list + "group=app-4&state=new&until=10d"}, {"trait", list + "trait=tenant=t3"},
 		{"trait-and-topic", list + "trait=tenant=t3&topic=topic-7"}, {"causes-api", "/api/v1/groups?state=new"},
 		{"causes-page", "/"}, {"causes-page-30d", "/?span=30d"}, {"causes-page-6h", "/?span=6h"},
-		{"search-common", list + "q=gateway"}, {"search-rare", list + "q=order-77-x"}, {"search-rare-in-topic", "/api/v1/groups?topic=topic-7&q=order-77-x"},
 	} {
-		b.Run(query[0], func(b *testing.B) {
-			var atSmall, atLarge []time.Duration
-			for b.Loop() {
-				for range 5 {
-					atSmall, atLarge = append(atSmall, small.get(query[1])), append(atLarge, large.get(query[1]))
-				}
-			}
-			median := func(times []time.Duration) float64 { slices.Sort(times); return times[len(times)/2].Seconds() * 1000 }
-			b.ReportMetric(median(atSmall), "ms@100k")
-			b.ReportMetric(median(atLarge), "ms@1M")
-			b.ReportMetric(median(atLarge)/median(atSmall), "1M/100k")
-		})
+		compare(b, query[0], query[1], small, large)
 	}
+}
+
+func compare(b *testing.B, name, path string, small, large *bench) {
+	b.Run(name, func(b *testing.B) {
+		var atSmall, atLarge []time.Duration
+		for b.Loop() {
+			for range 15 {
+				atSmall, atLarge = append(atSmall, small.get(path)), append(atLarge, large.get(path))
+			}
+		}
+		median := func(times []time.Duration) float64 { slices.Sort(times); return times[len(times)/2].Seconds() * 1000 }
+		b.ReportMetric(median(atSmall), "ms@100k")
+		b.ReportMetric(median(atLarge), "ms@1M")
+		b.ReportMetric(median(atLarge)/median(atSmall), "1M/100k")
+	})
 }

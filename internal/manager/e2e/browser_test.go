@@ -26,6 +26,13 @@ import (
 
 var screenshots = flag.String("screenshots", "", "a directory for pictures of the pages")
 
+type screen struct {
+	name          string
+	width, height int64
+}
+
+var laptop, phone = screen{"laptop", 1366, 768}, screen{"phone", 390, 720}
+
 type browser struct {
 	t   *testing.T
 	ctx context.Context
@@ -56,7 +63,7 @@ func openBrowser(t *testing.T, site string) *browser {
 		}
 	}))
 	b := &browser{t, ctx}
-	b.do(chromedp.EmulateViewport(1360, 860))
+	b.do(chromedp.EmulateViewport(laptop.width, laptop.height))
 	b.scheme("dark")
 	return b
 }
@@ -73,7 +80,7 @@ func (b *browser) scheme(name string) {
 
 func (b *browser) eval(script string) string {
 	b.t.Helper()
-	return mt.Must(chromedp.Run(b.ctx, chromedp.Evaluate[string]("String("+script+")")))(b.t)
+	return mt.Must(chromedp.Run(b.ctx, chromedp.Evaluate[string]("String(("+script+"))")))(b.t)
 }
 
 // follow clicks something that leads to another page. It finds and clicks in one step, since pages refresh themselves.
@@ -97,10 +104,29 @@ func (b *browser) see(selector, text string) {
 	equal(b.t, "markup on "+b.eval("location.pathname"), "0,", b.eval(`[document.querySelectorAll("main img, main script, .planted").length, window.planted]`))
 }
 
-func (b *browser) shoot(name string) {
-	if *screenshots != "" {
-		mt.Check(b.t, os.WriteFile(filepath.Join(*screenshots, name+".png"), mt.Must(chromedp.Run(b.ctx, chromedp.FullScreenshot(100)))(b.t), 0o600))
+// onEachScreen runs check on a phone, and then on a laptop.
+func (b *browser) onEachScreen(check func(screen)) {
+	for _, s := range []screen{phone, laptop} {
+		b.do(chromedp.EmulateViewport(s.width, s.height))
+		b.until("the page fits a "+s.name, fmt.Sprintf("innerWidth == %d && document.documentElement.scrollWidth <= innerWidth", s.width))
+		check(s)
 	}
+}
+
+// shoot checks that no button is cut off on either screen. If asked to, it keeps pictures of both, light and dark.
+func (b *browser) shoot(name string) {
+	b.t.Helper()
+	b.onEachScreen(func(s screen) {
+		equal(b.t, "buttons of "+name+" that are cut off on a "+s.name, "", b.eval(`[...document.querySelectorAll("main button, main .button")]
+			.filter(e => e.checkVisibility() && e.getBoundingClientRect().right > (e.closest(".card") ?? document.body).getBoundingClientRect().right).map(e => e.textContent)`))
+		for _, scheme := range []string{"light", "dark"} {
+			if *screenshots != "" {
+				b.scheme(scheme)
+				picture := mt.Must(chromedp.Run(b.ctx, chromedp.CaptureScreenshot()))(b.t)
+				mt.Check(b.t, os.WriteFile(filepath.Join(*screenshots, name+"-"+s.name+"-"+scheme+".png"), picture, 0o600))
+			}
+		}
+	})
 }
 
 func TestAnOperatorClearsLettersInABrowser(t *testing.T) {
@@ -114,11 +140,6 @@ func TestAnOperatorClearsLettersInABrowser(t *testing.T) {
 	b.see("main", "2,046 letters to deal with, from 5 causes")
 	equal(t, "charts", "1", b.eval(`document.querySelectorAll(".chart canvas").length`))
 	b.shoot("causes")
-	b.scheme("light")
-	b.do(chromedp.EmulateViewport(420, 860))
-	kafkatest.Eventually(t, "the page fits a phone", func() bool { return b.eval("document.documentElement.scrollWidth <= 420") == "true" })
-	b.shoot("phone")
-	b.do(chromedp.EmulateViewport(1360, 860))
 
 	b.follow(`#causes tr:first-child a[href*=resend]`)
 	b.see("#verdict", "Resend 1,240 letters?")
@@ -151,13 +172,21 @@ func TestAnOperatorClearsLettersInABrowser(t *testing.T) {
 	b.do(chromedp.Click(chromedp.CSS("#new-rule summary")), chromedp.SetValue(chromedp.CSS("[name=action]"), "dismiss"), chromedp.SetValue(chromedp.CSS("[name=delay]"), "0s"))
 	b.fill("[name=name]", "drop-oversized")
 	b.follow("#new-rule button")
+	b.see("#at-once", "15 letters")
+	b.shoot("rule")
+	b.follow("#confirm")
 	c.await("state=dismissed", 17)
-	b.follow("[value=pause]")
+	b.follow("button.pause")
 	b.see("#rules", "paused")
 	b.shoot("rules")
-	b.scheme("dark")
+	b.do(chromedp.Navigate(c.url + "/audit"))
+	b.see("#audit", "drop-oversized (dismiss new letters that match oversized")
+	b.shoot("audit")
+	b.do(chromedp.Navigate(c.url + "/jobs"))
+	b.shoot("jobs")
 	b.do(chromedp.Navigate(c.url + "/letters/1"))
 	b.see("#history", "The payment gateway is back")
+	b.see("#fate", "has not failed again")
 	b.shoot("letter")
 
 	b.follow(".bar button")

@@ -103,7 +103,7 @@ func TestAPI(t *testing.T) {
 		contains(t, c.expect(http.StatusOK, "GET", path, "").header.Get("Content-Security-Policy"), "default-src 'none'")
 	}
 	contains(t, c.expect(422, "GET", "/review?action=dismiss&selection=1", "").body, "No letter is selected")
-	contains(t, c.expect(422, "GET", "/letters?since=soon", "").body, "since is")
+	contains(t, c.expect(422, "GET", "/letters?since=soon", "").body, "Since is")
 }
 
 func TestCommandLine(t *testing.T) {

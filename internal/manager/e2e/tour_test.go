@@ -7,6 +7,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -16,15 +17,16 @@ import (
 	"github.com/spillway-streams/spillway/internal/dev/tour"
 	"github.com/spillway-streams/spillway/internal/kafka/kafkatest"
 	"github.com/spillway-streams/spillway/internal/manager/cli"
+	mt "github.com/spillway-streams/spillway/internal/manager/managertest"
 )
 
 // startDemo runs "spillway demo". It returns what that printed, by name, and a function that interrupts it.
-func startDemo(t *testing.T) (printed map[string]string, interrupt func()) {
+func startDemo(t *testing.T, demo tour.Demo) (printed map[string]string, interrupt func()) {
 	ctx, stop := context.WithCancel(t.Context())
 	out, in := io.Pipe()
 	var running sync.WaitGroup
 	running.Go(func() {
-		if err := new(tour.Demo).Run(ctx, &cli.Env{Out: in, Err: t.Output()}); err != nil {
+		if err := demo.Run(ctx, &cli.Env{Out: in, Err: t.Output()}); err != nil {
 			t.Error(err)
 		}
 		_ = in.Close()
@@ -56,13 +58,13 @@ func (b *browser) press(selector string) {
 
 func TestAVisitorTakesTheTour(t *testing.T) {
 	t.Parallel()
-	printed, interrupt := startDemo(t)
+	printed, interrupt := startDemo(t, tour.Demo{})
 	const orders, stock = "[data-stream=orders] ", "[data-stream=stock] "
 	b := openBrowser(t, printed["Status page"])
 	step := func(button, done string) {
 		t.Helper()
-		b.press(button)
-		b.see("#done", done)
+		b.press("[data-step=" + button + "]")
+		b.see(".step:has([data-step="+button+"]) .notice", done)
 	}
 	charted := func(title string) {
 		t.Helper()
@@ -75,42 +77,40 @@ func TestAVisitorTakesTheTour(t *testing.T) {
 	equal(t, "the whole topology is in view", "true", b.eval(`(box => box.scrollWidth <= box.clientWidth)(document.querySelector("#flow-0"))`))
 	b.shoot("tour-start")
 
-	step("#corrupt-order", "one order")
+	step("corrupt-order", "has 1 letter")
 	b.see(orders+"[data-node=decode]", "1 failed")
-	step("#francs", "five orders")
+	b.eval(`[1, 2].map(detail => document.querySelector("[data-step=francs]").dispatchEvent(new MouseEvent("click", {bubbles: true, detail})))`)
+	b.see("#bad-records", "5 orders in CHF.")
 	charted("Parked records")
 	b.see(".figures", "Dead-lettered6")
 	b.see(orders+"[data-node=convert]", "15 failed")
 	b.see("#recent", "there is no exchange rate for CHF")
 
-	step("#start-outage", "now refuses")
+	step("start-outage", "orders is waiting")
 	b.see(orders+".state", "waiting")
-	b.see(orders+".trouble", "produce to orders.accepted")
+	b.see(".trouble"+orders, "produce to orders.accepted")
+	b.see(orders+".blocked", "orders.accepted")
+	equal(t, "buttons to skip in an outage", "0", b.eval(`document.querySelectorAll("[data-action=skip]").length`))
 	charted("Retry queue")
 	b.see(stock+".state", "running")
 	b.shoot("tour-outage")
-	step("#end-outage", "takes writes again")
+	step("end-outage", "running again")
 	b.see(orders+".state", "running")
 	equal(t, "letters after the outage", "6", letters())
 
-	step("#corrupt-stock", "one stock count")
+	step("corrupt-stock", "stock has failed")
 	b.see(stock+".state", "failed")
-	b.see(stock+".trouble", "deserialize value")
+	b.see(".trouble"+stock, "deserialize value")
 	b.until("stock is still", `document.querySelector("[data-stream=stock] :is(.busy, .failing)") == null`)
 	b.see(orders+".busy[data-node=accept]", "orders.accepted")
 	b.shoot("tour")
-	step("#add-rate", "can now convert")
+	step("add-rate", "Resend 5 letters")
 	equal(t, "the link to the manager", printed["Dead-letter manager"]+"/", b.eval(`document.querySelector("#letters").href`))
 
-	b.scheme("light")
 	b.follow(`.bar nav a[href="/"]`)
 	b.see(stock+".state", "failed")
 	charted("Outcomes")
 	b.shoot("status-page")
-	b.do(chromedp.EmulateViewport(420, 860))
-	b.until("the page fits a phone", "document.documentElement.scrollWidth <= 420")
-	b.shoot("status-phone")
-	b.do(chromedp.EmulateViewport(1360, 860))
 
 	b.eval(`window.confirm = question => (window.asked = question, true)`)
 	b.eval(`document.querySelector("#token").value = "not-the-operator-token"`)
@@ -143,7 +143,9 @@ func TestAVisitorTakesTheTour(t *testing.T) {
 	m.do(chromedp.Navigate(api.url))
 	m.see("main", "7 letters to deal with")
 	m.shoot("tour-manager")
-	resend("/no_exchange_rate/", "Resend 5 letters?")
+	m.do(chromedp.Navigate(b.eval(`[...document.querySelectorAll("#recent tr")].find(row => row.textContent.includes("no exchange rate"))?.querySelector("a").href ?? document.querySelector(".letters").href`)))
+	m.see("#count", "5 letters")
+	resend("/No exchange rate/", "Resend 5 letters?")
 
 	// The token is still there on the next page.
 	b.follow(`.bar nav a[href*="stream=orders"]`)
@@ -160,7 +162,15 @@ func TestAVisitorTakesTheTour(t *testing.T) {
 	resend("/deserialize[^]*shop.orders/", "Resend ")
 	api.await("state=failed_again", 1)
 
+	b.do(chromedp.Navigate(printed["Start the tour at"]))
+	b.see("#mend", "It worked: 5 letters resent")
+	b.shoot("tour-done")
+
 	interrupt()
 	b.until("the page says that it is stale", `!document.querySelector("#offline").hidden`)
+	port := mt.Must(strconv.ParseUint(b.eval("location.port"), 10, 16))(t)
+	printed, _ = startDemo(t, tour.Demo{Port: uint16(port)})
+	b.until("the steps start again", `document.querySelector("#offline").hidden && !document.querySelector(".step .notice")`)
+	equal(t, "the token", printed["Operator token"], b.eval(`document.querySelector("#token").value`))
 	b.do(chromedp.Navigate("about:blank"))
 }

@@ -6,16 +6,13 @@ import (
 	"context"
 	"crypto/hmac"
 	"crypto/sha256"
-	"encoding/base64"
 	"errors"
 	"fmt"
 	"net"
 	"net/http"
 	"net/netip"
 	"slices"
-	"strconv"
 	"strings"
-	"time"
 
 	"github.com/spillway-streams/spillway/internal/base/names"
 )
@@ -67,6 +64,8 @@ type Config struct {
 	Proxy  Proxy
 	// Hosts are the names, besides localhost and IP addresses, under which the manager is reached.
 	Hosts []string
+	// SignOuts must be set before a Config with Tokens serves a browser.
+	SignOuts SignOuts
 }
 
 const (
@@ -75,9 +74,7 @@ const (
 	// UserHeader carries the name that a local client gives for the audit, when nobody signs in.
 	UserHeader = "Spillway-User"
 
-	cookieName  = "spillway_session"
-	sessionTerm = 12 * time.Hour
-	minSecret   = 16
+	minSecret = 16
 )
 
 // AddToken refuses a token that is easy to guess, or that could be taken for another.
@@ -140,7 +137,11 @@ func (c Config) Screen(next http.Handler, refuse Refuse) http.Handler {
 			refuse(w, r, http.StatusRequestEntityTooLarge, "a request can hold at most 8 MiB")
 		default:
 			r.Body = http.MaxBytesReader(w, r.Body, MaxBody)
-			next.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), userKey{}, c.identify(r))))
+			if user, err := c.identify(r); err != nil {
+				refuse(w, r, http.StatusServiceUnavailable, "the session cannot be checked, because the database does not answer")
+			} else {
+				next.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), userKey{}, user)))
+			}
 		}
 	})
 }
@@ -174,31 +175,22 @@ func (c Config) knowsHost(host string) bool {
 	return same("localhost") || slices.ContainsFunc(c.Hosts, same)
 }
 
-func (c Config) identify(r *http.Request) User {
+func (c Config) identify(r *http.Request) (User, error) {
 	if c.open() {
 		if name := r.Header.Get(UserHeader); name != "" {
-			return User{Name: names.Label(name) + " (local)", Role: Operator}
+			return User{Name: names.Label(name) + " (local)", Role: Operator}, nil
 		}
-		return User{Name: "local", Role: Operator}
+		return User{Name: "local", Role: Operator}, nil
 	}
 	if scheme, secret, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
 		if token, ok := c.token(secret); ok {
-			return User{Name: token.Name, Role: token.Role}
+			return User{Name: token.Name, Role: token.Role}, nil
 		}
 	}
 	if user, ok := c.proxied(r); ok {
-		return user
+		return user, nil
 	}
-	if cookie, err := r.Cookie(cookieName); err == nil {
-		until, _, _ := strings.Cut(cookie.Value, ".")
-		expiry, _ := strconv.ParseInt(until, 10, 64) // What is not a number has long expired.
-		for _, token := range c.Tokens {
-			if time.Now().Unix() < expiry && hmac.Equal([]byte(cookie.Value), []byte(session(token, expiry))) {
-				return User{Name: token.Name, Role: token.Role, Session: true}
-			}
-		}
-	}
-	return User{}
+	return c.sessionUser(r)
 }
 
 func (c Config) token(secret string) (Token, bool) {
@@ -225,30 +217,3 @@ func (c Config) proxied(r *http.Request) (User, bool) {
 	}
 	return user, true
 }
-
-// session is a cookie's value. It does not reveal the token, every replica can check it, and it ends with the token.
-func session(token Token, expiry int64) string {
-	until := strconv.FormatInt(expiry, 10)
-	mac := hmac.New(sha256.New, []byte(token.Secret))
-	mac.Write([]byte("session " + until))
-	return until + "." + base64.RawURLEncoding.EncodeToString(mac.Sum(nil))
-}
-
-func setCookie(w http.ResponseWriter, r *http.Request, value string, seconds int) {
-	http.SetCookie(w, &http.Cookie{
-		Name: cookieName, Value: value, Path: "/", MaxAge: seconds, HttpOnly: true, SameSite: http.SameSiteLaxMode,
-		Secure: r.TLS != nil || strings.HasPrefix(r.Header.Get("Origin"), "https:"),
-	})
-}
-
-// SignIn gives a browser a session if secret is a token's, and reports whether it is.
-func (c Config) SignIn(w http.ResponseWriter, r *http.Request, secret string) bool {
-	token, ok := c.token(secret)
-	if ok {
-		setCookie(w, r, session(token, time.Now().Add(sessionTerm).Unix()), int(sessionTerm.Seconds()))
-	}
-	return ok
-}
-
-// SignOut makes a browser forget its session.
-func SignOut(w http.ResponseWriter, r *http.Request) { setCookie(w, r, "", -1) }

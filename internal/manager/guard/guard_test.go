@@ -1,6 +1,7 @@
 package guard
 
 import (
+	"context"
 	"net/http"
 	"net/http/httptest"
 	"net/netip"
@@ -38,9 +39,14 @@ func TestHostNames(t *testing.T) {
 	}
 }
 
+type signOuts map[string]bool
+
+func (s signOuts) Add(_ context.Context, id string, _ time.Time) error { s[id] = true; return nil }
+func (s signOuts) Has(_ context.Context, id string) (bool, error)      { return s[id], nil }
+
 func TestWhoIsAsking(t *testing.T) {
 	cookie := func(token Token, term time.Duration) http.Header {
-		return http.Header{"Cookie": {cookieName + "=" + session(token, time.Now().Add(term).Unix())}}
+		return http.Header{"Cookie": {cookieName + "=" + session{"open", time.Now().Add(term), token}.cookie()}}
 	}
 	for name, test := range map[string]struct {
 		config Config
@@ -51,6 +57,7 @@ func TestWhoIsAsking(t *testing.T) {
 		"token":                   {tokens, "", http.Header{"Authorization": {"bearer " + oncall.Secret}}, User{"oncall", Operator, false}},
 		"empty token":             {tokens, "", http.Header{"Authorization": {"Bearer "}, UserHeader: {"oncall"}}, User{}},
 		"session":                 {tokens, "", cookie(oncall, time.Hour), User{"oncall", Operator, true}},
+		"ended session":           {tokens, "", http.Header{"Cookie": {cookieName + "=" + session{"ended", time.Now().Add(time.Hour), oncall}.cookie()}}, User{}},
 		"expired session":         {tokens, "", cookie(oncall, -time.Second), User{}},
 		"session of an old token": {tokens, "", cookie(Token{Secret: "old"}, time.Hour), User{}},
 		"proxy's operator":        {viaProxy, "192.0.2.5:1", http.Header{"X-User": {"oncall"}}, User{"oncall", Operator, false}},
@@ -61,8 +68,9 @@ func TestWhoIsAsking(t *testing.T) {
 	} {
 		r := httptest.NewRequest(http.MethodGet, "/", nil)
 		r.RemoteAddr, r.Header = test.peer, test.header
-		if got := test.config.identify(r); got != test.want {
-			t.Errorf("%s: got %+v", name, got)
+		test.config.SignOuts = signOuts{"ended": true}
+		if got, err := test.config.identify(r); got != test.want || err != nil {
+			t.Errorf("%s: got %+v, %v", name, got, err)
 		}
 	}
 }

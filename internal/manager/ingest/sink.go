@@ -73,7 +73,7 @@ func (w *writer) recognise(r record.Record) *letter.Parsed {
 	p := letter.Recognise(r)
 	p.Workflow = w.workflow.Name
 	if header := w.workflow.TypeHeader; header != "" {
-		if messageType, _ := p.Original.Headers.Get(header); messageType != "" {
+		if messageType := p.HeaderText(header); messageType != "" {
 			p.MessageType = letter.Label(messageType)
 		}
 	}

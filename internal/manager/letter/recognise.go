@@ -65,7 +65,7 @@ func Recognise(r record.Record) *Parsed {
 
 	for _, key := range []string{"message-type", "ce_type", "__TypeId__"} {
 		if p.MessageType == "" {
-			p.MessageType, _ = p.Original.Headers.Get(key)
+			p.MessageType = p.HeaderText(key)
 		}
 	}
 	p.MessageType = cmp.Or(p.MessageType, record.NoType)
@@ -188,6 +188,7 @@ func (p *Parsed) readFields(f *framework, list []zerocopy.Header) {
 		p.Original.Timestamp = time.UnixMilli(ms)
 	}
 	p.Group, p.Stage, p.ErrorType, p.Stack = text(f.group), text(f.stage), text(f.errorType...), text(f.stack...)
+	p.ErrorType = unwrapSpring(p.ErrorType, text(f.message...), p.Stack)
 	p.ErrorMessage = withCause(text(f.message...), cmp.Or(text(f.cause...), rootCause(p.Stack)))
 	for _, key := range f.details {
 		if value := text(key); value != "" {

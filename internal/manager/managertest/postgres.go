@@ -20,7 +20,7 @@ import (
 )
 
 // Postgres starts a server for the test. The function creates a database on it, and returns its address.
-func Postgres(t *testing.T) func(*testing.T) string {
+func Postgres(t testing.TB) func(testing.TB) string {
 	t.Helper()
 	initdb, err := exec.LookPath("initdb")
 	if debian := Must(filepath.Glob("/usr/lib/postgresql/*/bin/initdb"))(t); len(debian) > 0 {
@@ -58,7 +58,7 @@ func Postgres(t *testing.T) func(*testing.T) string {
 	address := func(database string) string {
 		return "postgres://test@127.0.0.1:" + port + "/" + database + "?sslmode=disable"
 	}
-	return func(t *testing.T) string {
+	return func(t testing.TB) string {
 		var conn *pgx.Conn
 		kafkatest.Eventually(t, "PostgreSQL accepts connections", func() bool {
 			conn, _ = pgx.Connect(t.Context(), address("postgres"))

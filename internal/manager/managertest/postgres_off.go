@@ -5,4 +5,4 @@ package managertest
 import "testing"
 
 // Postgres returns nil. With the integration tag it starts a server.
-func Postgres(*testing.T) func(*testing.T) string { return nil }
+func Postgres(testing.TB) func(testing.TB) string { return nil }

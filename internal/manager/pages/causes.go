@@ -96,7 +96,7 @@ func (p *causesPage) draw(line store.Timeline, filter store.Filter) {
 		row := causeRow{Group: group, Spark: spark(counts), Query: query(filter)}
 		if i < web.Colours && counts != nil {
 			row.Colour, coloured[group.Fingerprint] = i+1, true
-			label := cmp.Or(letter.Gist(group.Pattern), letter.ShortType(group.ErrorType), "no error text")
+			label := cmp.Or(letter.Gist(group.Pattern), web.ErrorName(group.ErrorType))
 			p.Chart.Series = append(p.Chart.Series, web.Series{Label: label, Colour: row.Colour, Values: counts})
 		}
 		p.Causes = append(p.Causes, row)

@@ -3,6 +3,7 @@ package pages
 import (
 	"fmt"
 	"html/template"
+	"maps"
 	"strconv"
 	"strings"
 	"time"
@@ -10,20 +11,22 @@ import (
 	"github.com/spillway-streams/spillway/internal/manager/letter"
 	"github.com/spillway-streams/spillway/internal/manager/payload"
 	"github.com/spillway-streams/spillway/internal/manager/store"
+	"github.com/spillway-streams/spillway/internal/manager/triage"
 	"github.com/spillway-streams/spillway/internal/web"
 )
 
 func functions() template.FuncMap {
-	return template.FuncMap{
-		"head":    func() template.HTML { return web.Head("/look/") },
+	all := web.Functions("/look/")
+	maps.Copy(all, template.FuncMap{
 		"add":     func(a, b int64) int64 { return a + b },
 		"iso":     func(t time.Time) string { return t.UTC().Format(time.RFC3339) },
-		"utc":     func(t time.Time) string { return t.UTC().Format(time.DateTime) + " UTC" },
-		"words":   func(name any) string { return strings.ReplaceAll(fmt.Sprint(name), "_", " ") },
 		"null":    func(data []byte) bool { return data == nil },
 		"glimpse": func(data []byte) string { return payload.Glimpse(data, 500) },
-		"query":   query, "ago": ago, "number": number, "count": count, "title": title, "short": letter.ShortType, "gist": letter.Gist, "some": some, "tone": tone,
-	}
+		"late":    func(l letter.Letter) bool { return l.IngestedAt.Sub(l.FailedAt) > time.Hour },
+		"query":   query, "ago": ago, "gist": letter.Gist, "some": some, "tone": tone, "standing": standing,
+		"omission": triage.ExplainOmission, "audited": audited,
+	})
+	return all
 }
 
 // query returns a filter as the query of an address.
@@ -46,31 +49,6 @@ func ago(t time.Time) string {
 	}
 }
 
-// number writes a whole number that is not negative with commas.
-func number(n any) string {
-	text := fmt.Sprint(n)
-	for at := len(text) - 3; at > 0; at -= 3 {
-		text = text[:at] + "," + text[at:]
-	}
-	return text
-}
-
-func count(n any, noun string) string {
-	if text := number(n); text != "1" {
-		return text + " " + noun + "s"
-	}
-	return "1 " + noun
-}
-
-// title starts a phrase with a capital, unless its first word is a name such as a topic's.
-func title(text string) string {
-	first, _, _ := strings.Cut(text, " ")
-	if text == "" || strings.Trim(first, "abcdefghijklmnopqrstuvwxyz:") != "" {
-		return text
-	}
-	return strings.ToUpper(text[:1]) + text[1:]
-}
-
 func some(names []string) string {
 	if len(names) > 2 {
 		return strings.Join(names[:2], ", ") + " +" + strconv.Itoa(len(names)-2)
@@ -91,4 +69,20 @@ func tone(state any) string {
 		return "bad"
 	}
 	return ""
+}
+
+// badge is a word in a colour.
+type badge struct{ Text, Tone string }
+
+// standing says how a job is doing. Only one that did all that it was asked is green.
+func standing(job store.Job) badge {
+	switch {
+	case job.State == store.Running && job.Note != "":
+		return badge{"waiting", "warn"}
+	case job.State == store.Done && job.Done == 0:
+		return badge{"nothing sent", "bad"}
+	case job.State == store.Done && job.Failed > 0:
+		return badge{"partly done", "warn"}
+	}
+	return badge{string(job.State), tone(job.State)}
 }

@@ -250,7 +250,7 @@ func fileOwns(t *testing.T, open mt.Opener) {
 	mt.Check(t, s.SyncFile(ctx, nil, nil))
 	equal(t, "filters", []store.SavedFilter{{Name: "mine", Filter: store.Filter{Search: "x"}}}, mt.Must(s.Filters(ctx))(t))
 	var audit []string
-	for _, e := range mt.Must(s.Audit(ctx, 0, 100))(t) {
+	for _, e := range mt.Must(s.Audit(ctx, store.AuditFilter{}, 0, 100))(t) {
 		audit = append(audit, e.Actor+" "+e.Action)
 	}
 	equal(t, "the audit", []string{

@@ -5,7 +5,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/spillway-streams/spillway/internal/base/names"
 	"github.com/spillway-streams/spillway/internal/manager/letter"
+	"github.com/spillway-streams/spillway/internal/manager/search"
 )
 
 // System is the actor of changes that nobody asked for.
@@ -23,6 +25,8 @@ type Event struct {
 	Reason string    `json:"reason"`
 	Detail string    `json:"detail,omitempty"`
 	Job    int64     `json:"job,omitempty"`
+	Letter letter.ID `json:"letter,omitempty"`
+	Edit   int       `json:"edit,omitempty" doc:"In a letter's history: the number of the edit that was made, discarded or resent."`
 }
 
 func (tx *txn) log(id letter.ID, job int64, cause Cause, action, detail string) {
@@ -44,21 +48,46 @@ func (tx *txn) flushEvents(ctx context.Context) error {
 	return tx.insert(ctx, `events`, rows, "")
 }
 
-func (s *Store) events(ctx context.Context, rest fragment) ([]Event, error) {
-	query := concat(raw(`SELECT id, at, actor, action, reason, detail, job FROM events`), rest)
-	return collect(ctx, s.read, query, func(e *Event) []any {
-		return []any{&e.ID, asTime(&e.At), &e.Actor, &e.Action, &e.Reason, &e.Detail, &e.Job}
+func (s session) events(ctx context.Context, rest fragment) ([]Event, error) {
+	query := concat(raw(`SELECT id, at, actor, action, reason, detail, job, letter FROM events`), rest)
+	return collect(ctx, s, query, func(e *Event) []any {
+		return []any{&e.ID, asTime(&e.At), &e.Actor, &e.Action, &e.Reason, &e.Detail, &e.Job, &e.Letter}
 	})
+}
+
+func (s session) history(ctx context.Context, id letter.ID) ([]Event, error) {
+	history, err := s.events(ctx, raw(`WHERE letter = ? ORDER BY id`, id))
+	numberEdits(history)
+	return history, err
 }
 
 // History returns a letter's changes, oldest first.
 func (s *Store) History(ctx context.Context, id letter.ID) ([]Event, error) {
-	return s.events(ctx, raw(`WHERE letter = ? ORDER BY id`, id))
+	return s.read.history(ctx, id)
 }
 
-// Audit returns the changes to jobs, filters and rules, newest first. before is an event's id, or 0.
-func (s *Store) Audit(ctx context.Context, before int64, limit int) ([]Event, error) {
-	return s.events(ctx, concat(where(raw(`letter = 0`), below("id", before)), raw(`ORDER BY id DESC LIMIT ?`, limit)))
+// AuditFilter chooses events of the audit. An event must match every field that is set.
+type AuditFilter struct {
+	Actor string `query:"actor" maxLength:"1000" doc:"Who made the change."`
+	Kind  string `query:"kind" enum:"job,edit,rule,filter,letters" doc:"What was changed. letters is what retention removed."`
+	Text  string `query:"q" maxLength:"1000" doc:"Text in the reason or the detail."`
+}
+
+// Audit returns the edits, and the changes to jobs, filters and rules, newest first. before is an event's id, or 0.
+func (s *Store) Audit(ctx context.Context, f AuditFilter, before int64, limit int) ([]Event, error) {
+	// The first condition is that of the index events_in_audit.
+	conditions := []fragment{raw(`(letter = 0 OR action = 'edited' OR action = 'edit discarded')`), below("id", before)}
+	if f.Actor != "" {
+		conditions = append(conditions, raw(`actor = ?`, letter.Clean(f.Actor)))
+	}
+	if f.Kind != "" {
+		conditions = append(conditions, raw(`substr(action, 1, ?) = ?`, len(f.Kind), letter.Clean(f.Kind)))
+	}
+	if f.Text != "" {
+		q := query{postgres: s.read.postgres}
+		conditions = append(conditions, q.holds(q.asBytes(`reason || ' ' || detail`), search.Typed(names.Cut(letter.Clean(f.Text), maxText))))
+	}
+	return s.read.events(ctx, concat(where(conditions...), raw(`ORDER BY id DESC LIMIT ?`, limit)))
 }
 
 func below(column string, id int64) fragment {

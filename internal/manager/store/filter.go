@@ -17,24 +17,27 @@ import (
 // Filter chooses letters. A letter must match every field that is set, and any one value of a list;
 // of traits, it must match each name. The same names serve in addresses, JSON and YAML.
 type Filter struct {
-	State       []string `json:"state,omitempty" query:"state,explode" doc:"new, scheduled, resent, failed_again, dismissed or handled_elsewhere."`
-	Workflow    []string `json:"workflow,omitempty" query:"workflow,explode"`
-	Topic       []string `json:"topic,omitempty" query:"topic,explode" doc:"The origin's topic."`
-	Partition   []string `json:"partition,omitempty" query:"partition,explode" doc:"The origin's partition."`
-	Offset      []string `json:"offset,omitempty" query:"offset,explode" doc:"The origin's offset."`
-	Group       []string `json:"group,omitempty" query:"group,explode"`
-	Stage       []string `json:"stage,omitempty" query:"stage,explode"`
-	ErrorType   []string `json:"error_type,omitempty" query:"error_type,explode"`
-	Fingerprint []string `json:"fingerprint,omitempty" query:"fingerprint,explode"`
-	MessageType []string `json:"message_type,omitempty" query:"message_type,explode"`
-	Format      []string `json:"format,omitempty" query:"format,explode"`
-	Trait       []string `json:"trait,omitempty" query:"trait,explode" doc:"name=value."`
-	ID          []string `json:"id,omitempty" query:"id,explode"`
-	Job         []string `json:"job,omitempty" query:"job,explode" doc:"A job that took the letter."`
-	Since       string   `json:"since,omitempty" query:"since" doc:"Failed at or after: RFC 3339, a date in UTC, or an age such as 90m or 7d."`
-	Until       string   `json:"until,omitempty" query:"until" doc:"Failed before; written like since."`
-	Error       string   `json:"error,omitempty" query:"error" doc:"Text in the error."`
-	Search      string   `json:"q,omitempty" query:"q" doc:"Text in the error, the key or the value."`
+	State        []string `json:"state,omitempty" query:"state,explode" doc:"new, scheduled, resent, failed_again, dismissed or handled_elsewhere."`
+	Workflow     []string `json:"workflow,omitempty" query:"workflow,explode"`
+	Topic        []string `json:"topic,omitempty" query:"topic,explode" doc:"The origin's topic."`
+	Partition    []string `json:"partition,omitempty" query:"partition,explode" doc:"The origin's partition."`
+	Offset       []string `json:"offset,omitempty" query:"offset,explode" doc:"The origin's offset."`
+	Group        []string `json:"group,omitempty" query:"group,explode"`
+	Stage        []string `json:"stage,omitempty" query:"stage,explode"`
+	ErrorType    []string `json:"error_type,omitempty" query:"error_type,explode"`
+	Fingerprint  []string `json:"fingerprint,omitempty" query:"fingerprint,explode"`
+	MessageType  []string `json:"message_type,omitempty" query:"message_type,explode"`
+	Format       []string `json:"format,omitempty" query:"format,explode"`
+	Trait        []string `json:"trait,omitempty" query:"trait,explode" doc:"name=value."`
+	ID           []string `json:"id,omitempty" query:"id,explode"`
+	Job          []string `json:"job,omitempty" query:"job,explode" doc:"A job that took the letter."`
+	Since        string   `json:"since,omitempty" query:"since" doc:"Failed at or after: RFC 3339, a date in UTC, or an age such as 90m or 7d."`
+	Until        string   `json:"until,omitempty" query:"until" doc:"Failed before; written like since."`
+	ArrivedSince string   `json:"arrived_since,omitempty" query:"arrived_since" doc:"Reached the manager at or after; written like since."`
+	ArrivedUntil string   `json:"arrived_until,omitempty" query:"arrived_until" doc:"Reached the manager before; written like since."`
+	Key          string   `json:"key,omitempty" query:"key" doc:"The whole key, exactly."`
+	Error        string   `json:"error,omitempty" query:"error" doc:"Text in the error."`
+	Search       string   `json:"q,omitempty" query:"q" doc:"Text in the error, the key or the value, or in an edit."`
 }
 
 // The limits of a filter.

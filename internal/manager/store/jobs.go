@@ -2,9 +2,6 @@ package store
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -91,6 +88,7 @@ type JobSpec struct {
 	Filter Filter     `json:"filter,omitzero" required:"false"`
 	All    bool       `json:"all,omitempty" doc:"Must be set if the filter is empty."`
 	UpTo   *letter.ID `json:"up_to,omitempty" doc:"From a dry run: leave out letters that have arrived since."`
+	DryRun string     `json:"dry_run,omitempty" maxLength:"100" doc:"From a dry run: take only the letters that it showed, as they were then. Posting it again gives the same job."`
 	Reason string     `json:"reason,omitempty" maxLength:"1000" doc:"Why. It goes into each letter's history, and only a dry run can do without."`
 }
 
@@ -119,6 +117,7 @@ type Job struct {
 	Total      int64     `json:"total"`
 	Done       int64     `json:"done"`
 	Failed     int64     `json:"failed" doc:"Letters that were refused or could not be sent. They keep their state."`
+	LeftOut    int64     `json:"left_out" doc:"Letters of the dry run that had changed by the start. They are not part of total."`
 	Note       string    `json:"note,omitempty" doc:"What the job is waiting for, or why it failed."`
 }
 
@@ -130,86 +129,13 @@ type Item struct {
 	Seq     int64     `json:"seq"`
 	Letter  letter.ID `json:"letter"`
 	Failure string    `json:"failure"`
-	prior   letter.State
-}
-
-// CreateJob schedules the items that have no Failure, in the order given, and notes the rest as refused.
-// Letters that have meanwhile left the action's states are left out. rule is empty for a person's job.
-func (s *Store) CreateJob(ctx context.Context, spec JobSpec, actor, rule string, items []Item) (Job, error) {
-	var id int64
-	err := s.write(ctx, func(tx *txn) (err error) {
-		if rule != "" {
-			if items, err = tx.stillForRule(ctx, rule, items); err != nil {
-				return err
-			}
-		}
-		if id, err = tx.reserve(ctx, "jobs", 1); err != nil {
-			return err
-		}
-		cause, total, refused := Cause{actor, spec.Reason}, 0, 0
-		for some := range slices.Chunk(items, 10*chunk) {
-			var moves []move
-			for _, item := range some {
-				if item.Failure == "" {
-					moves = append(moves, move{item.Letter, letter.Scheduled, "to " + spec.Action.Label()})
-				}
-			}
-			prior, err := tx.move(ctx, moves, spec.Action.From(), cause, id)
-			if err != nil {
-				return err
-			}
-			var rows [][]any
-			for _, item := range some {
-				if state, taken := prior[item.Letter]; taken || item.Failure != "" {
-					rows = append(rows, []any{id, total, item.Letter, state, letter.Clean(item.Failure), 0})
-					total, refused = total+1, refused+flag(!taken)
-				}
-			}
-			if err := tx.insert(ctx, `items`, rows, ""); err != nil {
-				return err
-			}
-		}
-		if total == refused {
-			return Errorf(ErrConflict, "another job has just taken these letters")
-		}
-		if err := tx.exec(ctx, `UPDATE rules SET last_job = ? WHERE name = ?`, id, rule); err != nil {
-			return err
-		}
-		tx.log(0, id, cause, "job confirmed", fmt.Sprintf("%s %d (%s)", spec.Action.Label(), total-refused, spec.Filter))
-		return tx.exec(ctx, `INSERT INTO jobs (id, state, spec, actor, rule, created_at, total, failed) VALUES (?, ?, ?, ?, ?, ?, ?, ?)`,
-			id, string(Queued), toJSON(spec), letter.Clean(actor), rule, tx.now, total, refused)
-	})
-	if err != nil {
-		return Job{}, err
-	}
-	return s.Job(ctx, id)
+	// Topic is where a resend was planned to go.
+	Topic string `json:"-"`
+	prior letter.State
 }
 
 // Label returns the action as people read it.
 func (a Action) Label() string { return strings.ReplaceAll(string(a), "_", " ") }
-
-// stillForRule checks again, now that no other replica can write, what the rule saw when it chose items.
-func (tx *txn) stillForRule(ctx context.Context, rule string, items []Item) ([]Item, error) {
-	var ready bool
-	err := tx.one(ctx, raw(`SELECT EXISTS (SELECT 1 FROM rules WHERE name = ? AND paused = 0)
-		AND NOT EXISTS (SELECT 1 FROM jobs WHERE finished_at = 0 AND rule = ?)`, rule, rule), &ready)
-	if err != nil || !ready {
-		return nil, errors.Join(err, Errorf(ErrConflict, "the rule is paused, or already has a job"))
-	}
-	var kept []Item
-	for some := range slices.Chunk(items, chunk) {
-		untouched, err := column[letter.ID](ctx, tx.session, concat(raw(`SELECT id FROM letters WHERE job = 0 AND`), in("id", LetterIDs(some))))
-		if err != nil {
-			return nil, err
-		}
-		for _, item := range some {
-			if slices.Contains(untouched, item.Letter) {
-				kept = append(kept, item)
-			}
-		}
-	}
-	return kept, nil
-}
 
 // LetterIDs returns the letters of items.
 func LetterIDs(items []Item) []letter.ID {
@@ -221,11 +147,11 @@ func LetterIDs(items []Item) []letter.ID {
 }
 
 func (s session) jobs(ctx context.Context, rest ...fragment) ([]Job, error) {
-	const columns = `SELECT id, state, spec, actor, rule, created_at, finished_at, total, done, failed, note FROM jobs`
+	const columns = `SELECT id, state, spec, actor, rule, created_at, finished_at, total, done, failed, left_out, note FROM jobs`
 	return collect(ctx, s, concat(raw(columns), concat(rest...)), func(j *Job) []any {
 		return []any{
 			&j.ID, &j.State, asJSON(&j.JobSpec), &j.Actor, &j.Rule, asTime(&j.CreatedAt), asTime(&j.FinishedAt),
-			&j.Total, &j.Done, &j.Failed, &j.Note,
+			&j.Total, &j.Done, &j.Failed, &j.LeftOut, &j.Note,
 		}
 	})
 }
@@ -255,8 +181,8 @@ func (s *Store) ActiveJobs(ctx context.Context) ([]Job, error) {
 }
 
 func (s session) items(ctx context.Context, rest fragment) ([]Item, error) {
-	return collect(ctx, s, concat(raw(`SELECT seq, letter, failure, prior FROM items`), rest), func(i *Item) []any {
-		return []any{&i.Seq, &i.Letter, &i.Failure, asState(&i.prior)}
+	return collect(ctx, s, concat(raw(`SELECT seq, letter, failure, topic, prior FROM items`), rest), func(i *Item) []any {
+		return []any{&i.Seq, &i.Letter, &i.Failure, &i.Topic, asState(&i.prior)}
 	})
 }
 

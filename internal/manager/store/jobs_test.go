@@ -19,7 +19,8 @@ func create(t *testing.T, s *store.Store, action store.Action, rule string, ids 
 	for _, id := range ids {
 		items = append(items, store.Item{Letter: id})
 	}
-	return s.CreateJob(t.Context(), store.JobSpec{Work: store.Work{Action: action}, Reason: "because"}, "oncall", rule, items)
+	plan := store.Plan{AsOf: mt.Must(s.LastChange(t.Context()))(t), Items: items}
+	return s.CreateJob(t.Context(), store.JobSpec{Work: store.Work{Action: action}, Reason: "because"}, "oncall", rule, plan)
 }
 
 func begin(t *testing.T, s *store.Store, action store.Action, ids ...letter.ID) (*store.Lease, []store.Outcome) {
@@ -101,7 +102,7 @@ func oneRunner(t *testing.T, open mt.Opener) {
 func oneJob(t *testing.T, open mt.Opener) {
 	s := open()
 	ids := orders(t, s, 4)
-	mt.Check(t, s.SyncFile(t.Context(), nil, map[string]store.RuleSpec{"r": {}}))
+	mt.Check(t, s.SyncFile(t.Context(), nil, map[string]store.RuleSpec{"r": {Work: store.Work{Action: store.Resend}}}))
 	for rule, choose := range map[string]func(int) []letter.ID{
 		"":  func(int) []letter.ID { return ids[:1] },
 		"r": func(replica int) []letter.ID { return ids[1+replica:][:1] },
@@ -128,7 +129,7 @@ func givesBack(t *testing.T, open mt.Opener) {
 	finish(t, s, store.Dismiss, ids[0], ids[1])
 	finish(t, s, store.Handle, ids[2])
 	lease, outcomes := begin(t, s, store.Reopen, ids...)
-	wantError(t, store.ErrConflict, s.SetVersion(ctx, ids[0], store.Edited, &record.Record{}, store.Cause{}))
+	wantError(t, store.ErrConflict, s.Versions().SetEdit(ctx, ids[0], &record.Record{}, nil, store.Cause{}))
 	mt.Check(t, lease.Settle(ctx, outcomes[1:2], 0))
 	mt.Check(t, s.CancelJob(ctx, lease.Job.ID, store.Cause{Actor: "support"}))
 	mt.Check(t, lease.Finish(ctx, store.Cancelled, ""))

@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"strings"
 	"time"
 
 	"github.com/spillway-streams/spillway/internal/manager/letter"
@@ -211,9 +212,17 @@ func (l *Lease) advance(ctx context.Context, tx *txn, done, failed int) error {
 		l.firstPending(), raw(`), total) WHERE id = ?`, l.Job.ID))
 }
 
-// Finish ends the job in a final state, and gives back the letters that it has not reached.
+// Finish ends the job in a final state, and gives back the letters that it has not reached. If a change
+// to its rule stopped it, rules may take those letters again.
 func (l *Lease) Finish(ctx context.Context, state JobState, note string) error {
 	return l.change(ctx, func(tx *txn) error {
+		var ruleChange string
+		if err := tx.one(ctx, raw(`SELECT rule_change FROM jobs WHERE id = ?`, l.Job.ID), &ruleChange); err != nil {
+			return err
+		}
+		if state == Cancelled {
+			note = strings.Trim(ruleChange+"; "+note, "; ")
+		}
 		for {
 			items, err := l.pending(ctx, tx.session, 10*chunk)
 			if err != nil {
@@ -228,6 +237,11 @@ func (l *Lease) Finish(ctx context.Context, state JobState, note string) error {
 			}
 			if _, err := tx.move(ctx, moves, []letter.State{letter.Scheduled}, Cause{System, "the job was " + state.ending()}, l.Job.ID); err != nil {
 				return err
+			}
+			if ruleChange != "" {
+				if err := tx.run(ctx, raw(`UPDATE letters SET job = 0`), where(in("id", LetterIDs(items)))); err != nil {
+					return err
+				}
 			}
 			if err := l.advance(ctx, tx, 0, 0); err != nil {
 				return err

@@ -107,14 +107,14 @@ func (s *Store) Load(ctx context.Context, ids []letter.ID) ([]*Full, error) {
 	var name string
 	var stored storedRecord
 	query := concat(raw(`SELECT id, '', stamp, key, value, headers FROM bodies WHERE`), in("id", ids),
-		raw(`UNION ALL SELECT letter, name, stamp, key, value, headers FROM versions WHERE`), in("letter", ids))
+		raw(`UNION ALL SELECT letter, name, stamp, key, value, headers FROM versions WHERE name IN ('fetched', 'edited') AND`), in("letter", ids))
 	err = s.read.each(ctx, query, append([]any{&id, &name}, stored.columns()...), func() error {
 		r, err := stored.record()
 		switch full := byID[id]; {
 		case err != nil || full == nil:
-		case name == string(Fetched):
+		case name == fetched:
 			full.FetchedRecord = &r
-		case name == string(Edited):
+		case name == edited:
 			full.EditedRecord = &r
 		default:
 			r.Topic, r.Partition, r.Offset = full.ReadAt.Topic, full.ReadAt.Partition, full.ReadAt.Offset
@@ -127,58 +127,52 @@ func (s *Store) Load(ctx context.Context, ids []letter.ID) ([]*Full, error) {
 	return slices.DeleteFunc(all, func(f *Full) bool { return f.Parsed == nil }), err
 }
 
-// Walk visits the matching letters, newest first, a hundred at a time.
-func (s *Store) Walk(ctx context.Context, f Filter, visit func([]*Full) error) error {
-	f = s.Pin(f)
-	for cursor, more := "", true; more; more = cursor != "" {
-		ids, next, err := s.page(ctx, f, cursor, 100)
-		if err != nil {
-			return err
-		}
-		letters, err := s.Load(ctx, ids)
+// LoadFirst is Load for as many of ids as fit in some megabytes, and at least one. It also returns how many those are.
+func (s *Store) LoadFirst(ctx context.Context, ids []letter.ID) (letters []*Full, taken int, err error) {
+	const maxLetters, maxBytes = 100, 8 << 20
+	const size = `COALESCE(length(key), 0) + COALESCE(length(value), 0) + length(headers)`
+	ids = ids[:min(len(ids), maxLetters)]
+	var id letter.ID
+	var bytes, total int64
+	sizes := map[letter.ID]int64{}
+	query := concat(raw(`SELECT id, `+size+` FROM bodies WHERE`), in("id", ids), raw(`UNION ALL SELECT letter, `+size+` FROM versions WHERE`), in("letter", ids))
+	if err := s.read.each(ctx, query, []any{&id, &bytes}, func() error { sizes[id] += bytes; return nil }); err != nil {
+		return nil, 0, err
+	}
+	for ; taken < len(ids) && (taken == 0 || total+sizes[ids[taken]] <= maxBytes); taken++ {
+		total += sizes[ids[taken]]
+	}
+	letters, err = s.Load(ctx, ids[:taken])
+	return letters, taken, err
+}
+
+// Visit loads the letters of ids that exist, in the order given, some megabytes at a time.
+func (s *Store) Visit(ctx context.Context, ids []letter.ID, visit func([]*Full) error) error {
+	for len(ids) > 0 {
+		letters, taken, err := s.LoadFirst(ctx, ids)
 		if err != nil {
 			return err
 		}
 		if err := visit(letters); err != nil {
 			return err
 		}
-		cursor = next
+		ids = ids[taken:]
 	}
 	return nil
 }
 
-// Version names a record that is kept beside a letter's own.
-type Version string
-
-// The versions.
-const (
-	Fetched Version = "fetched"
-	Edited  Version = "edited"
-)
-
-// SetVersion stores a version of a letter, or removes it if r is nil. Only a new letter can be edited:
-// a job sends what was previewed.
-func (s *Store) SetVersion(ctx context.Context, id letter.ID, version Version, r *record.Record, cause Cause) error {
-	return s.write(ctx, func(tx *txn) error {
-		found, err := tx.letters(ctx, []letter.ID{id})
-		switch {
-		case err != nil:
-			return err
-		case len(found) == 0:
-			return Errorf(ErrNotFound, "there is no letter %d", id)
-		case version == Edited && found[0].State != letter.New:
-			return Errorf(ErrConflict, "letter %d is %s, and only a new letter can be edited", id, found[0].State.Label())
-		case r == nil && !found[0].Edited:
-			return Errorf(ErrConflict, "letter %d has no edit", id)
-		}
-		if err := tx.exec(ctx, `DELETE FROM versions WHERE letter = ? AND name = ?`, id, string(version)); err != nil {
+// Walk visits the matching letters, newest first, some megabytes at a time.
+func (s *Store) Walk(ctx context.Context, f Filter, visit func([]*Full) error) error {
+	f = s.Pin(f)
+	for cursor, more := "", true; more; more = cursor != "" {
+		ids, next, err := s.page(ctx, f, cursor, MaxPage)
+		if err != nil {
 			return err
 		}
-		if r == nil {
-			tx.log(id, 0, cause, "edit discarded", "")
-			return nil
+		if err := s.Visit(ctx, ids, visit); err != nil {
+			return err
 		}
-		tx.log(id, 0, cause, string(version), "")
-		return tx.insert(ctx, `versions`, [][]any{recordRow(*r, id, string(version))}, "")
-	})
+		cursor = next
+	}
+	return nil
 }

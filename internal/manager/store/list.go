@@ -51,7 +51,7 @@ func (s *Store) List(ctx context.Context, f Filter, cursor string, limit int) (P
 }
 
 func (s *Store) page(ctx context.Context, f Filter, cursor string, limit int) (ids []letter.ID, next string, err error) {
-	q, err := s.read.compile(f, s.Now())
+	q, err := s.prepare(ctx, f)
 	if err != nil {
 		return nil, "", err
 	}
@@ -151,54 +151,22 @@ func withRuns(runs []kindState) fragment {
 	return concat(raw(`WITH t (kind, state) AS (VALUES`), join(", ", rows...), raw(`)`))
 }
 
-// Selection is the letters that a job would take.
-type Selection struct {
-	Filter Filter
-	// States are the only ones that count, whatever the filter allows. Empty means all.
-	States []letter.State
-	// UpTo, if set, leaves out letters that arrived after the one with that id.
-	UpTo *letter.ID
-	// Rule, if set, leaves out letters that are too young for it, are at its limit, or have been in a job.
-	Rule *Rule
-}
-
-// Select returns the letters of a selection, in the order of their origins.
-func (s *Store) Select(ctx context.Context, selection Selection) ([]letter.ID, error) {
-	q, err := s.read.compile(selection.Filter, s.Now())
-	if err != nil {
-		return nil, err
-	}
-	if len(q.states) == 0 {
-		q.states = stateCodes(selection.States)
-	} else if len(selection.States) > 0 {
-		q.rows = append(q.rows, in("l.state", stateCodes(selection.States)))
-	}
-	if selection.UpTo != nil {
-		q.rows = append(q.rows, raw(`l.id <= ?`, *selection.UpTo))
-	}
-	if rule := selection.Rule; rule != nil {
-		delay, _ := ParseAge(rule.Delay) // It was checked when the rule was saved.
-		q.rows = append(q.rows, raw(`l.job = 0 AND l.ingested_at <= ?`, s.Now().Add(-delay).UnixMilli()))
-		if rule.Action == Resend {
-			q.rows = append(q.rows, raw(`l.resends < ?`, rule.MaxResends))
-		}
-	}
-	const order = `ORDER BY COALESCE(l.first_topic, k.topic), COALESCE(l.first_partition, l.origin_partition),
-		COALESCE(l.first_offset, l.origin_offset), l.id`
-	return column[letter.ID](ctx, s.read, concat(raw(`SELECT l.id`), q.letters(q.access()), raw(order)))
-}
-
 // LastID returns the id of the last letter to arrive, or 0.
 func (s *Store) LastID(ctx context.Context) (letter.ID, error) { return s.read.lastID(ctx) }
 
-func (s session) lastID(ctx context.Context) (id letter.ID, err error) {
-	err = s.one(ctx, raw(`SELECT last FROM counters WHERE name = 'letters'`), &id)
-	return id, err
+func (s session) lastID(ctx context.Context) (letter.ID, error) {
+	id, err := s.counter(ctx, "letters")
+	return letter.ID(id), err
+}
+
+func (s session) counter(ctx context.Context, name string) (last int64, err error) {
+	err = s.one(ctx, raw(`SELECT last FROM counters WHERE name = ?`, name), &last)
+	return last, err
 }
 
 // Pin returns f with ages such as 1h replaced by the times that they mean now.
 func (s *Store) Pin(f Filter) Filter {
-	for _, bound := range []*string{&f.Since, &f.Until} {
+	for _, bound := range []*string{&f.Since, &f.Until, &f.ArrivedSince, &f.ArrivedUntil} {
 		if age, err := ParseAge(*bound); err == nil {
 			*bound = s.Now().Add(-age).UTC().Format(time.RFC3339Nano)
 		}

@@ -1,7 +1,7 @@
 package store
 
 import (
-	"encoding/hex"
+	"context"
 	"maps"
 	"slices"
 	"strconv"
@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/spillway-streams/spillway/internal/manager/letter"
+	"github.com/spillway-streams/spillway/internal/manager/search"
 )
 
 // query is a filter as conditions, sorted by the table that can answer them.
@@ -24,6 +25,10 @@ type query struct {
 	// rows are the remaining conditions on l. If byID, one of them names the letters outright.
 	rows []fragment
 	byID bool
+	// texts and key are what rows search for. blocks, if not nil, are the few of the search index that may hold them.
+	texts  []search.Text
+	key    string
+	blocks []int64
 }
 
 func (s session) compile(f Filter, now time.Time) (*query, error) {
@@ -47,14 +52,17 @@ func (s session) compile(f Filter, now time.Time) (*query, error) {
 			return nil, err
 		}
 	}
-	if f.Error != "" {
-		q.rows = append(q.rows, q.textHas("l.error", f.Error))
-	}
-	if f.Search != "" {
-		q.rows = append(q.rows, concat(raw("("), q.textHas("l.error", f.Search), raw(`OR EXISTS (SELECT 1 FROM bodies b WHERE b.id = l.id AND (`),
-			q.bytesHave("b.key", f.Search), raw("OR"), q.bytesHave("b.value", f.Search), raw(")))")))
-	}
+	q.addTexts(f)
 	return q, nil
+}
+
+// prepare compiles a filter that is about to be run, and asks the search index about its texts.
+func (s *Store) prepare(ctx context.Context, f Filter) (*query, error) {
+	q, err := s.read.compile(f, s.Now())
+	if err != nil {
+		return nil, err
+	}
+	return q, s.SearchIndex().narrow(ctx, q)
 }
 
 func (q *query) addNumbers(f Filter) error {
@@ -99,55 +107,25 @@ func (q *query) addTraits(f Filter) error {
 }
 
 func (q *query) addTimes(f Filter, now time.Time) error {
-	if f.Since != "" {
-		ms, err := parseTime("since", f.Since, now)
-		if q.since = &ms; err != nil {
+	for _, bound := range []struct {
+		name, text string
+		add        func(ms int64)
+	}{
+		{"since", f.Since, func(ms int64) { q.since = &ms }},
+		{"until", f.Until, func(ms int64) { q.until = &ms }},
+		{"arrived_since", f.ArrivedSince, func(ms int64) { q.rows = append(q.rows, raw(`l.ingested_at >= ?`, ms)) }},
+		{"arrived_until", f.ArrivedUntil, func(ms int64) { q.rows = append(q.rows, raw(`l.ingested_at < ?`, ms)) }},
+	} {
+		if bound.text == "" {
+			continue
+		}
+		ms, err := parseTime(bound.name, bound.text, now)
+		if err != nil {
 			return err
 		}
-	}
-	if f.Until != "" {
-		ms, err := parseTime("until", f.Until, now)
-		if q.until = &ms; err != nil {
-			return err
-		}
+		bound.add(ms)
 	}
 	return nil
-}
-
-// Searches ignore the case of A to Z, and of nothing else, on both databases.
-func lowerASCII(text string) []byte {
-	out := []byte(text)
-	for i, c := range out {
-		if 'A' <= c && c <= 'Z' {
-			out[i] = c + 'a' - 'A'
-		}
-	}
-	return out
-}
-
-func (q *query) textHas(column, text string) fragment {
-	if q.postgres {
-		return raw(`strpos(lower(`+column+` COLLATE "C"), ?) > 0`, string(lowerASCII(text)))
-	}
-	return raw(`instr(lower(`+column+`), ?) > 0`, string(lowerASCII(text)))
-}
-
-func (q *query) bytesHave(column, text string) fragment {
-	needle := lowerASCII(text)
-	if !q.postgres {
-		return raw(`instr(CAST(lower(`+column+`) AS BLOB), ?) > 0`, needle)
-	}
-	// PostgreSQL cannot fold the case of bytes. Their escaped form is quick to search, but "303" would
-	// match the escape of a byte, so each hit is checked in hex.
-	exact := "^(..)*"
-	for _, c := range needle {
-		if digits := hex.EncodeToString([]byte{c}); 'a' <= c && c <= 'z' {
-			exact += "[" + string(digits[0]-2) + digits[:1] + "]" + digits[1:]
-		} else {
-			exact += digits
-		}
-	}
-	return raw(`(strpos(lower(encode(`+column+`, 'escape') COLLATE "C"), encode(?, 'escape')) > 0 AND encode(`+column+`, 'hex') ~ ?)`, needle, exact)
 }
 
 // counted reports whether the totals can answer the query, without a look at any letter.
@@ -178,6 +156,7 @@ type access int
 
 const (
 	byID access = iota
+	byBlock
 	byTrait
 	byKind
 	byTime
@@ -187,6 +166,8 @@ func (q *query) access() access {
 	switch {
 	case q.byID:
 		return byID
+	case q.blocks != nil:
+		return byBlock
 	case len(q.traits) > 0:
 		return byTrait
 	case q.narrowsKinds():
@@ -195,12 +176,25 @@ func (q *query) access() access {
 	return byTime
 }
 
-// indexed names SQLite's index. It has no statistics to choose one by; PostgreSQL has.
+// indexed names SQLite's index, or with "" its primary key. It has no statistics to choose one by; PostgreSQL has.
 func (q *query) indexed(index string) string {
 	if q.postgres {
 		return "letters l"
 	}
+	if index == "" {
+		return "letters l NOT INDEXED"
+	}
 	return "letters l INDEXED BY " + index
+}
+
+// inBlock is true of the letters l of a block. PostgreSQL cannot tell how few a range holds, so it is given their ids.
+func (q *query) inBlock(block string) fragment {
+	first := `CAST(` + block + ` AS BIGINT) * ` + strconv.Itoa(blockSize)
+	last := first + ` + ` + strconv.Itoa(blockSize-1)
+	if q.postgres {
+		return raw(`l.id = ANY (ARRAY(SELECT generate_series(` + first + `, ` + last + `)))`)
+	}
+	return raw(`l.id BETWEEN ` + first + ` AND ` + last)
 }
 
 // letters is the FROM and WHERE of the matching letters l and their kinds k. SQLite reads the tables
@@ -211,6 +205,9 @@ func (q *query) letters(way access) fragment {
 	switch way {
 	case byID:
 		from = `letters l CROSS JOIN kinds k`
+	case byBlock:
+		from = `(VALUES (` + numbers(q.blocks, "), (") + `)) c CROSS JOIN ` + q.indexed("") + ` CROSS JOIN kinds k`
+		conditions = append(conditions, q.inBlock("c.column1"))
 	case byTrait:
 		from, traits = `traits r CROSS JOIN letters l CROSS JOIN kinds k`, traits[1:]
 		conditions = append(conditions, raw(`l.id = r.letter`), in("r.trait", q.traits[0]), q.times("r.failed_at"))

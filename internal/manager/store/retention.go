@@ -57,5 +57,8 @@ func (tx *txn) remove(ctx context.Context, ids []letter.ID) error {
 			return err
 		}
 	}
+	if err := tx.markStale(ctx, ids); err != nil {
+		return err
+	}
 	return tx.countSlots(ctx, slots)
 }

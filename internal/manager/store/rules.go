@@ -1,8 +1,10 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"slices"
+	"strconv"
 
 	"github.com/spillway-streams/spillway/internal/base/names"
 	"github.com/spillway-streams/spillway/internal/manager/letter"
@@ -60,6 +62,31 @@ func (r RuleSpec) Check() error {
 	return r.Work.Check()
 }
 
+// ResendLimit is MaxResends, or its default.
+func (r RuleSpec) ResendLimit() int { return cmp.Or(r.MaxResends, 3) }
+
+// String describes the rule in one line.
+func (r RuleSpec) String() string {
+	text := r.Action.Label() + " new letters"
+	for _, part := range []struct {
+		applies bool
+		text    string
+	}{
+		{r.Workflow != "", " of " + r.Workflow},
+		{true, " that match " + r.Filter},
+		{r.Delay != "", ", " + r.Delay + " after they arrive"},
+		{r.To != "", ", to " + r.To},
+		{r.ToSource, ", to their source topic"},
+		{r.Action == Resend, ", unless their record has had " + strconv.Itoa(r.ResendLimit()) + " or more resends"},
+		{r.Rate > 0, ", at most " + strconv.FormatFloat(r.Rate, 'f', -1, 64) + " a second"},
+	} {
+		if part.applies {
+			text += part.text
+		}
+	}
+	return text
+}
+
 func (s session) filters(ctx context.Context) ([]SavedFilter, error) {
 	return collect(ctx, s, raw(`SELECT name, spec, from_file FROM filters ORDER BY name`), func(f *SavedFilter) []any {
 		return []any{&f.Name, asJSON(&f.Filter), &f.FromFile}
@@ -75,8 +102,8 @@ func (s session) rules(ctx context.Context) ([]Rule, error) {
 		return []any{&r.Name, asJSON(&r.RuleSpec), &r.FromFile, &r.Paused, &r.Note, &r.LastJob}
 	})
 	for i := range rules {
-		if rules[i].Action == Resend && rules[i].MaxResends == 0 {
-			rules[i].MaxResends = 3
+		if rules[i].Action == Resend {
+			rules[i].MaxResends = rules[i].ResendLimit()
 		}
 	}
 	return rules, err
@@ -102,8 +129,38 @@ func (tx *txn) definitions(ctx context.Context, noun string) (map[string]definit
 	return byName, err
 }
 
-// put stores d as a "filter" or a "rule", or removes it if it has no spec.
-func (tx *txn) put(ctx context.Context, noun string, d definition, cause Cause) error {
+// stopRuleJobs cancels the job of each rule that is chosen. change says what became of the rule.
+func (tx *txn) stopRuleJobs(ctx context.Context, chosen func(Rule) bool, change string, cause Cause) error {
+	rules, err := tx.rules(ctx)
+	if err != nil {
+		return err
+	}
+	for _, rule := range rules {
+		if !chosen(rule) {
+			continue
+		}
+		stopped, err := column[int64](ctx, tx.session, raw(`UPDATE jobs SET state = ?, rule_change = ? WHERE finished_at = 0 AND rule = ? AND state <> ? RETURNING id`,
+			string(Cancelling), change, rule.Name, string(Cancelling)))
+		if err != nil {
+			return err
+		}
+		for _, id := range stopped {
+			tx.log(0, id, cause, "job cancelled", change)
+		}
+	}
+	return nil
+}
+
+// put stores d as a "filter" or a "rule" in place of old, or removes it if it has no spec. A job that
+// was started under the old meaning stops.
+func (tx *txn) put(ctx context.Context, noun string, old, d definition, cause Cause) error {
+	if old.spec != d.spec {
+		change := "its " + noun + map[bool]string{true: " was deleted", false: " was changed"}[d.spec == ""]
+		affected := func(r Rule) bool { return noun == "rule" && r.Name == d.name || noun == "filter" && r.Filter == d.name }
+		if err := tx.stopRuleJobs(ctx, affected, change, cause); err != nil {
+			return err
+		}
+	}
 	if d.spec == "" {
 		tx.log(0, 0, cause, noun+" deleted", d.name)
 		return tx.exec(ctx, `DELETE FROM `+noun+`s WHERE name = ?`, d.name)
@@ -132,7 +189,7 @@ func (s *Store) define(ctx context.Context, noun string, d definition, cause Cau
 				return err
 			}
 		}
-		return tx.put(ctx, noun, d, cause)
+		return tx.put(ctx, noun, all[d.name], d, cause)
 	})
 }
 
@@ -169,12 +226,12 @@ func (s *Store) SaveRule(ctx context.Context, name string, rule RuleSpec, cause 
 	})
 }
 
-// DeleteRule removes a rule. A job that it has started goes on.
+// DeleteRule removes a rule. Its job stops after what is in flight.
 func (s *Store) DeleteRule(ctx context.Context, name string, cause Cause) error {
 	return s.define(ctx, "rule", definition{name: name}, cause, nil)
 }
 
-// PauseRule stops a rule from starting jobs, or lets it again. It holds across restarts.
+// PauseRule stops a rule and its job, or lets it run again. It holds across restarts.
 func (s *Store) PauseRule(ctx context.Context, name string, paused bool, cause Cause) error {
 	return s.write(ctx, func(tx *txn) error {
 		all, err := tx.definitions(ctx, "rule")
@@ -185,6 +242,9 @@ func (s *Store) PauseRule(ctx context.Context, name string, paused bool, cause C
 			return Errorf(ErrNotFound, "there is no rule %q", name)
 		}
 		tx.log(0, 0, cause, map[bool]string{true: "rule paused", false: "rule resumed"}[paused], name)
+		if err := tx.stopRuleJobs(ctx, func(r Rule) bool { return paused && r.Name == name }, "its rule was paused", cause); err != nil {
+			return err
+		}
 		return tx.exec(ctx, `UPDATE rules SET paused = ? WHERE name = ?`, flag(paused), name)
 	})
 }
@@ -223,7 +283,7 @@ func syncFile[T any](ctx context.Context, tx *txn, noun string, specs map[string
 		}
 	}
 	for _, d := range changes {
-		if err := tx.put(ctx, noun, d, Cause{System, "the configuration file changed"}); err != nil {
+		if err := tx.put(ctx, noun, stored[d.name], d, Cause{System, "the configuration file changed"}); err != nil {
 			return err
 		}
 	}

@@ -1,7 +1,7 @@
 // Package store keeps letters, jobs, rules and their history in SQLite or PostgreSQL.
 //
-// Both run the same statements, and on both only one transaction writes at a time, so replicas see
-// one order of changes. No text from a letter or a user is ever part of a statement, no stored record
+// Search aside, both run the same statements. On both only one transaction writes at a time, so replicas
+// see one order of changes. No text from a letter or a user is ever part of a statement, no stored record
 // is ever changed, and no letter changes state without an event that says who, when and why.
 package store
 
@@ -13,9 +13,11 @@ import (
 	"embed"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net/url"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -143,7 +145,7 @@ func open(ctx context.Context, connector driver.Connector, postgres bool) (*Stor
 var migrationFiles embed.FS
 
 func (s *Store) migrate(ctx context.Context) error {
-	dialect := goose.DialectSQLite3
+	dialect, notOurs := goose.DialectSQLite3, ".postgres.sql"
 	types := strings.NewReplacer("{key}", "INTEGER PRIMARY KEY", "{bytes}", "BLOB", "{clustered}", "WITHOUT ROWID")
 	options := []goose.ProviderOption{goose.WithDisableGlobalRegistry(true), goose.WithTableName("migrations")}
 	if s.read.postgres {
@@ -151,13 +153,14 @@ func (s *Store) migrate(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		dialect, options = goose.DialectPostgres, append(options, goose.WithSessionLocker(locker))
+		dialect, notOurs, options = goose.DialectPostgres, ".sqlite.sql", append(options, goose.WithSessionLocker(locker))
 		types = strings.NewReplacer("{key}", "BIGINT PRIMARY KEY", "{bytes}", "BYTEA", "{clustered}", "")
 	}
 	files, err := migrationFiles.ReadDir("migrations")
 	if err != nil {
 		return err
 	}
+	files = slices.DeleteFunc(files, func(file fs.DirEntry) bool { return strings.HasSuffix(file.Name(), notOurs) })
 	for i, file := range files {
 		script, err := migrationFiles.ReadFile("migrations/" + file.Name())
 		if err != nil {

@@ -47,7 +47,7 @@ func (q *query) counts() fragment {
 
 // Summarise groups the matching letters by cause, and lists at most limit groups, largest first.
 func (s *Store) Summarise(ctx context.Context, f Filter, limit int) (Summary, error) {
-	q, err := s.read.compile(f, s.Now())
+	q, err := s.prepare(ctx, f)
 	if err != nil {
 		return Summary{}, err
 	}

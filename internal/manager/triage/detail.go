@@ -68,24 +68,51 @@ type Detail struct {
 	Details   []letter.Fact `json:"details,omitempty"`
 	Target    string        `json:"target,omitempty" doc:"Where a resend goes unless another topic is named."`
 	History   []store.Event `json:"history" doc:"Oldest first."`
+	Revision  int64         `json:"revision" doc:"It rises with each change. Give it with an edit, which is then refused if the letter has changed since."`
 }
 
-// Detail returns one letter.
-func (s *Service) Detail(ctx context.Context, id letter.ID) (*Detail, error) {
+// Read returns a letter and its history. The history is read first, so that its revision is never newer than the letter.
+func (s *Service) Read(ctx context.Context, id letter.ID) (*store.Full, []store.Event, error) {
+	history, err := s.Store.History(ctx, id)
+	if err != nil {
+		return nil, nil, err
+	}
 	l, err := s.Store.Get(ctx, id)
+	return l, history, err
+}
+
+// EarlierEdit is one of a letter's edits, which may since have been replaced or discarded.
+type EarlierEdit struct {
+	Record    Record       `json:"record"`
+	ValueView payload.View `json:"value_view"`
+}
+
+// EarlierEdit returns the edit that has a number in the letter's history.
+func (s *Service) EarlierEdit(ctx context.Context, id letter.ID, number int) (*EarlierEdit, error) {
+	r, err := s.Store.Versions().Edit(ctx, id, number)
 	if err != nil {
 		return nil, err
 	}
-	history, err := s.Store.History(ctx, id)
+	ctx, cancel := context.WithTimeout(ctx, registryPatience)
+	defer cancel()
+	return &EarlierEdit{toRecord(r), s.Decoder.Show(ctx, r, false)}, nil
+}
+
+// registryPatience keeps a registry that is down from keeping a letter from being shown.
+const registryPatience = 3 * time.Second
+
+// Detail returns one letter.
+func (s *Service) Detail(ctx context.Context, id letter.ID) (*Detail, error) {
+	l, history, err := s.Read(ctx, id)
 	if err != nil {
 		return nil, err
 	}
 	arrival := store.Event{At: l.IngestedAt, Actor: store.System, Action: "ingested", Detail: "from " + l.ReadAt.String()}
-	d := &Detail{Complete: complete(l), Stack: l.Parsed.Stack, Details: l.Parsed.AllDetails(), History: slices.Insert(history, 0, arrival)}
+	d := &Detail{Complete: complete(l), Stack: l.Parsed.Stack, Details: l.Parsed.AllDetails(), Revision: store.Revision(history)}
+	d.History = slices.Insert(history, 0, arrival)
 	d.Target, _, _ = s.route(l, store.Target{}) // A dry run says why there is none.
 
-	// A registry that is down must not keep the letter from being shown.
-	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
+	ctx, cancel := context.WithTimeout(ctx, registryPatience)
 	defer cancel()
 	d.KeyView, d.ValueView = s.Decoder.Show(ctx, l.Original(), true), s.Decoder.Show(ctx, l.Original(), false)
 	if l.EditedRecord != nil {
@@ -118,15 +145,16 @@ func (c *Content) replace(data *[]byte) error {
 
 // Edit changes what a letter's resend holds. What it leaves out stays as it is.
 type Edit struct {
-	Key     *Content  `json:"key,omitempty"`
-	Value   *Content  `json:"value,omitempty"`
-	Headers *[]Header `json:"headers,omitempty" doc:"All of the headers."`
-	Reason  string    `json:"reason" maxLength:"1000"`
+	Key      *Content  `json:"key,omitempty"`
+	Value    *Content  `json:"value,omitempty"`
+	Headers  *[]Header `json:"headers,omitempty" doc:"All of the headers."`
+	Reason   string    `json:"reason" maxLength:"1000"`
+	Revision *int64    `json:"revision,omitempty" doc:"The letter's, when it was read. If the letter has changed since, the answer is 409."`
 }
 
 // Edit stores an edit beside the original.
 func (s *Service) Edit(ctx context.Context, id letter.ID, edit Edit, actor string) error {
-	l, err := s.Store.Get(ctx, id)
+	l, history, err := s.Read(ctx, id)
 	if err != nil {
 		return err
 	}
@@ -146,7 +174,7 @@ func (s *Service) Edit(ctx context.Context, id letter.ID, edit Edit, actor strin
 	} else if edit.Key == nil && edit.Value == nil {
 		return store.Errorf(store.ErrInvalid, "the edit changes nothing")
 	}
-	return s.Store.SetVersion(ctx, id, store.Edited, &r, store.Cause{Actor: actor, Reason: edit.Reason})
+	return s.Store.Versions().SetEdit(ctx, id, &r, cmp.Or(edit.Revision, new(store.Revision(history))), store.Cause{Actor: actor, Reason: edit.Reason})
 }
 
 // ErrUnavailable means that Kafka could not be asked.

@@ -37,6 +37,9 @@ func isRefusal(err error) bool { return handlers.ClassOf(err) == handlers.ClassB
 
 var errHeldBack = refusal("an earlier letter with the same key was not sent, and this one would overtake it")
 
+// errTopicGone is what a job waits for when a topic that was there at its start has been deleted.
+var errTopicGone = errors.New("no longer exists")
+
 // resend is a letter that is ready to go.
 type resend struct {
 	store.Send
@@ -83,8 +86,9 @@ func keyMark(l *store.Full) int64 {
 }
 
 // plan is given letters in their order. If its error is a refusal, it holds back the key's later letters.
-func (p *planner) plan(ctx context.Context, l *store.Full) (resend, error) {
-	out, err := p.build(ctx, l)
+// promised is the topic that the job was confirmed with, or empty.
+func (p *planner) plan(ctx context.Context, l *store.Full, promised string) (resend, error) {
+	out, err := p.build(ctx, l, promised)
 	if mark := keyMark(l); err == nil && p.stuck[mark] {
 		err = errHeldBack
 	} else if mark != 0 && isRefusal(err) {
@@ -93,7 +97,7 @@ func (p *planner) plan(ctx context.Context, l *store.Full) (resend, error) {
 	return out, err
 }
 
-func (p *planner) build(ctx context.Context, l *store.Full) (resend, error) {
+func (p *planner) build(ctx context.Context, l *store.Full, promised string) (resend, error) {
 	missing := l.NoPayload && !l.Fetched
 	if missing && !l.Origin.Exact() {
 		return resend{}, refusal("it came without its payload, and does not say where the original is")
@@ -103,6 +107,9 @@ func (p *planner) build(ctx context.Context, l *store.Full) (resend, error) {
 	topic, route, err := p.route(l, p.work.Target)
 	if err != nil {
 		return resend{}, err
+	}
+	if promised != "" && topic != promised {
+		return resend{}, refusal("its target has changed from %s to %s since the job was confirmed", promised, topic)
 	}
 	count, err := p.partitions(ctx, topic)
 	if err != nil {
@@ -195,6 +202,8 @@ func (p *planner) partitions(ctx context.Context, topic string) (int32, error) {
 		info.partitions, info.err = p.client.Partitions(ctx, topic)
 	}
 	switch class := handlers.ClassOf(info.err); {
+	case errors.Is(info.err, cluster.ErrNoTopic) && p.job != nil:
+		return 0, handlers.Outage(fmt.Errorf("the topic %s %w", topic, errTopicGone))
 	case class == handlers.ClassOutage && p.job != nil:
 		return 0, info.err
 	case class == handlers.ClassOutage:
@@ -218,7 +227,7 @@ func (s *Service) fetch(ctx context.Context, l *store.Full, cause store.Cause) e
 	if !known.IsZero() && !known.Equal(r.Timestamp) || known.IsZero() && r.Timestamp.After(l.FailedAt.Add(time.Minute)) {
 		return handlers.BadRecord(errors.New("the record now at its origin is newer than the failure; the topic may have been recreated"))
 	}
-	if err := s.Store.SetVersion(ctx, l.ID, store.Fetched, &r, cause); err != nil {
+	if err := s.Store.Versions().SetFetched(ctx, l.ID, r, cause); err != nil {
 		return err
 	}
 	l.Fetched, l.FetchedRecord = true, &r

@@ -20,8 +20,8 @@ type Preview struct {
 	Targets  []Destination `json:"targets"`
 	Groups   []store.Group `json:"groups" doc:"The largest causes among the letters that are not skipped."`
 	Warnings []string      `json:"warnings"`
-	// Confirm is the same request, held to the letters that are here now.
-	Confirm store.JobSpec `json:"confirm" doc:"Post this to /jobs to act on what was previewed, and on nothing that has arrived since."`
+	// Confirm is the same request, held to the letters that were shown.
+	Confirm store.JobSpec `json:"confirm" doc:"Post this to /jobs to act on what was previewed, and on nothing that has arrived or changed since. Only its reason and rate may be changed."`
 }
 
 // Refusal counts the letters that cannot be resent for one reason.
@@ -84,23 +84,41 @@ func checkReason(reason string, required bool) error {
 	return nil
 }
 
-// DryRun says what a job would do, and changes nothing.
+// DryRun says what a job would do, and changes no letter. It keeps the plan that it shows, for Start.
 func (s *Service) DryRun(ctx context.Context, spec store.JobSpec) (*Preview, error) {
-	if err := checkSpec(spec); err != nil {
+	preview, plan, err := s.preview(ctx, spec)
+	if err != nil {
 		return nil, err
+	}
+	preview.Confirm.DryRun, err = s.Store.DryRuns().Save(ctx, preview.Confirm, plan)
+	return preview, err
+}
+
+// Estimate is DryRun for someone who will not confirm it. It stores nothing.
+func (s *Service) Estimate(ctx context.Context, spec store.JobSpec) (*Preview, error) {
+	preview, _, err := s.preview(ctx, spec)
+	return preview, err
+}
+
+func (s *Service) preview(ctx context.Context, spec store.JobSpec) (*Preview, store.Plan, error) {
+	if err := checkSpec(spec); err != nil {
+		return nil, store.Plan{}, err
 	}
 	if spec.UpTo == nil {
 		last, err := s.Store.LastID(ctx)
 		if spec.UpTo = &last; err != nil {
-			return nil, err
+			return nil, store.Plan{}, err
 		}
 	}
-	spec.Filter = s.Store.Pin(spec.Filter)
-	preview, _, err := s.survey(ctx, spec, nil)
-	if err != nil {
-		return nil, err
+	spec.Filter, spec.DryRun = s.Store.Pin(spec.Filter), ""
+	preview, plan, err := s.survey(ctx, spec, nil)
+	if err == nil {
+		err = s.describe(ctx, spec, preview)
 	}
-	return preview, s.describe(ctx, spec, preview)
+	if err == nil && preview.Count == 0 {
+		plan.Obstacle = preview.Obstacle(spec.Action)
+	}
+	return preview, plan, err
 }
 
 // describe fills in Skipped and Groups.
@@ -128,43 +146,48 @@ func (s *Service) describe(ctx context.Context, spec store.JobSpec, preview *Pre
 }
 
 // survey finds a job's letters in the order in which it takes them, and which of them it must refuse.
-func (s *Service) survey(ctx context.Context, spec store.JobSpec, rule *store.Rule) (*Preview, []store.Item, error) {
+func (s *Service) survey(ctx context.Context, spec store.JobSpec, rule *store.Rule) (_ *Preview, plan store.Plan, err error) {
+	if plan.AsOf, err = s.Store.LastChange(ctx); err != nil {
+		return nil, plan, err
+	}
 	ids, err := s.Store.Select(ctx, store.Selection{Filter: spec.Filter, States: spec.Action.From(), UpTo: spec.UpTo, Rule: rule})
 	if err != nil {
-		return nil, nil, err
+		return nil, plan, err
 	}
 	preview := &Preview{Confirm: spec, Refusals: []Refusal{}, Targets: []Destination{}, Groups: []store.Group{}, Warnings: []string{}}
-	items := make([]store.Item, 0, len(ids))
-	if spec.Action != store.Resend {
-		for _, id := range ids {
-			items = append(items, store.Item{Letter: id})
-		}
-		preview.Count = len(items)
-		return preview, items, nil
+	if spec.Action == store.Resend {
+		plan.Items, err = s.surveyResends(ctx, spec.Work, ids, preview)
+		return preview, plan, err
 	}
+	for _, id := range ids {
+		plan.Items = append(plan.Items, store.Item{Letter: id})
+	}
+	preview.Count = len(ids)
+	return preview, plan, nil
+}
 
-	planner := s.newPlanner(spec.Work, nil)
+// surveyResends plans each letter's resend, and counts the results in preview.
+func (s *Service) surveyResends(ctx context.Context, work store.Work, ids []letter.ID, preview *Preview) (items []store.Item, err error) {
+	planner := s.newPlanner(work, nil)
 	defer planner.close()
 	targets := map[Destination]int{}
-	for some := range slices.Chunk(ids, batchSize) {
-		letters, err := s.Store.Load(ctx, some)
-		if err != nil {
-			return nil, nil, err
-		}
+	err = s.Store.Visit(ctx, ids, func(letters []*store.Full) error {
 		for _, l := range letters {
 			item := store.Item{Letter: l.ID}
-			if out, err := planner.plan(ctx, l); isRefusal(err) {
+			if out, err := planner.plan(ctx, l, ""); isRefusal(err) {
 				item.Failure = err.Error()
 				preview.refuse(l.ID, item.Failure)
 			} else if err != nil {
-				return nil, nil, err
+				return err
 			} else {
+				item.Topic = out.Topic
 				preview.Count++
 				targets[Destination{Topic: out.Topic, Route: out.route}]++
 			}
 			items = append(items, item)
 		}
-	}
+		return nil
+	})
 	for target, n := range targets {
 		target.Count = n
 		preview.Targets = append(preview.Targets, target)
@@ -180,24 +203,38 @@ func (s *Service) survey(ctx context.Context, spec store.JobSpec, rule *store.Ru
 	if planner.unreachable != nil {
 		preview.Warnings = append(preview.Warnings, "the topics were not checked, and the job would wait: "+planner.unreachable.Error())
 	}
-	return preview, items, nil
+	return items, err
 }
 
-// Start confirms a job for the letters that match now.
-func (s *Service) Start(ctx context.Context, spec store.JobSpec, actor string) (store.Job, error) {
+// Start starts a job. If spec confirms a dry run, the job takes only the letters that it showed, as they
+// were then, and confirming it again gives the same job. Otherwise it takes the letters that match now.
+func (s *Service) Start(ctx context.Context, spec store.JobSpec, actor string) (_ store.Job, err error) {
 	if err := cmp.Or(checkSpec(spec), checkReason(spec.Reason, true)); err != nil {
 		return store.Job{}, err
 	}
-	spec.Filter = s.Store.Pin(spec.Filter)
-	preview, items, err := s.survey(ctx, spec, nil)
-	if err != nil {
-		return store.Job{}, err
+	if spec.DryRun == "" && spec.UpTo != nil {
+		if spec.DryRun, err = s.Store.DryRuns().Find(ctx, spec); err != nil {
+			return store.Job{}, err
+		}
 	}
-	if preview.Count == 0 {
-		return store.Job{}, cmp.Or(s.describe(ctx, spec, preview), store.Errorf(store.ErrConflict, "%s", preview.Obstacle(spec.Action)))
+	var plan store.Plan
+	var started int64
+	if spec.DryRun != "" {
+		plan, started, err = s.Store.DryRuns().Load(ctx, spec)
+	} else {
+		spec.Filter = s.Store.Pin(spec.Filter)
+		_, plan, err = s.preview(ctx, spec)
+	}
+	switch {
+	case err != nil:
+		return store.Job{}, err
+	case started != 0:
+		return s.Store.Job(ctx, started)
+	case plan.Obstacle != "":
+		return store.Job{}, store.Errorf(store.ErrConflict, "%s", plan.Obstacle)
 	}
 	defer s.lookForJobs()
-	return s.Store.CreateJob(ctx, spec, actor, "", items)
+	return s.Store.CreateJob(ctx, spec, actor, "", plan)
 }
 
 // Cancel stops a job after what is in flight.

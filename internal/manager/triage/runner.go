@@ -17,6 +17,8 @@ const (
 	maxRunning = 16
 	// grace is how long a job that is stopping waits for what is in flight.
 	grace = 5 * time.Second
+	// topicPatience is how many ticks a job waits for a deleted target to be created again.
+	topicPatience = 60
 )
 
 var errCancelled = errors.New("the job was cancelled")
@@ -81,11 +83,15 @@ type runner struct {
 	note string
 	// unconfirmed is set while a record may have been written without an acknowledgement.
 	unconfirmed bool
+	// topicGoneAt is when a target was first found missing. It is zero once a batch has been sent.
+	topicGoneAt time.Time
+	// stop ends the context in which the job runs.
+	stop context.CancelCauseFunc
 }
 
 // runJob works until the job ends or ctx does. The cause of ctx says whether to end the job or to leave it.
 func (s *Service) runJob(ctx context.Context, stop context.CancelCauseFunc, lease *store.Lease) {
-	r := &runner{planner: s.newPlanner(lease.Job.Work, &lease.Job), lease: lease, note: lease.Job.Note}
+	r := &runner{planner: s.newPlanner(lease.Job.Work, &lease.Job), lease: lease, note: lease.Job.Note, stop: stop}
 	// The lease is renewed until the last outcome is stored, which is after ctx has ended.
 	held, letGo := context.WithCancel(context.WithoutCancel(ctx))
 	var heartbeat sync.WaitGroup
@@ -150,18 +156,33 @@ func (r *runner) run(ctx context.Context) error {
 			err = r.step(ctx, items)
 		}
 		if restore = err != nil; err == nil {
-			backoff = 0
+			backoff, r.topicGoneAt = 0, time.Time{}
 			r.say(ctx, "")
 			continue
 		}
+		err = r.limitWait(err)
 		if handlers.ClassOf(err) == handlers.ClassFatal || errors.Is(err, store.ErrLeaseLost) || ctx.Err() != nil {
 			return err
 		}
 		r.say(ctx, "waiting: "+err.Error())
-		backoff = min(max(2*backoff, r.Tick/4), 15*time.Second)
+		backoff = min(max(2*backoff, r.Tick/4), 15*r.Tick)
 		pause(ctx, backoff)
 	}
 	return ctx.Err()
+}
+
+// limitWait makes the wait for a deleted topic fatal once it has lasted too long.
+func (r *runner) limitWait(err error) error {
+	if !errors.Is(err, errTopicGone) {
+		return err
+	}
+	if r.topicGoneAt.IsZero() {
+		r.topicGoneAt = time.Now()
+	}
+	if time.Since(r.topicGoneAt) < topicPatience*r.Tick {
+		return err
+	}
+	return handlers.Fatal(errors.New(err.Error() + "; create it, and resend the letters that were not sent"))
 }
 
 // restore forgets whatever was learnt in a step that failed, and may not have been stored.
@@ -182,6 +203,15 @@ func (r *runner) say(ctx context.Context, note string) {
 }
 
 func (r *runner) step(ctx context.Context, items []store.Item) error {
+	// The job may have been cancelled on another replica, and a tick is long enough for thousands of letters.
+	job, err := r.Store.Job(ctx, r.job.ID)
+	if err != nil {
+		return err
+	}
+	if job.State == store.Cancelling {
+		r.stop(errCancelled)
+		return errCancelled
+	}
 	if r.work.Action == store.Resend {
 		return r.resend(ctx, items)
 	}

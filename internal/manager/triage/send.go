@@ -39,18 +39,18 @@ func outlast(ctx context.Context, by time.Duration) (context.Context, context.Ca
 
 // resend sends a batch and stores its outcomes. After an error, the items that have none stay pending.
 func (r *runner) resend(ctx context.Context, items []store.Item) error {
-	letters, err := r.Store.Load(ctx, store.LetterIDs(items))
+	letters, taken, err := r.Store.LoadFirst(ctx, store.LetterIDs(items))
 	if err != nil {
 		return err
 	}
-	if len(letters) != len(items) {
+	if len(letters) != taken {
 		return handlers.Fatal(errors.New("a scheduled letter is missing from the database"))
 	}
 	var outcomes []store.Outcome
 	var flights []flight
 	var sends []store.Send
 	for i, l := range letters {
-		out, err := r.plan(ctx, l)
+		out, err := r.plan(ctx, l, items[i].Topic)
 		if f := (flight{out, items[i], keyMark(l)}); err == nil {
 			flights, sends = append(flights, f), append(sends, out.Send)
 		} else if !isRefusal(err) {

@@ -81,12 +81,13 @@ func (s *Service) count(ctx context.Context, action store.Action, done, failed i
 	}
 }
 
-// Run runs jobs, rules and retention until ctx ends. A job that is under way is left for the next runner.
+// Run runs jobs, rules, retention and the search index until ctx ends. A job that is under way is left for the next runner.
 func (s *Service) Run(ctx context.Context) {
 	var loops sync.WaitGroup
 	loops.Go(func() { s.dispatch(ctx) })
 	loops.Go(func() { s.repeat(ctx, "rules", s.Tick, s.runRules) })
 	loops.Go(func() { s.repeat(ctx, "retention", 60*s.Tick, s.expire) })
+	loops.Go(func() { s.keepIndexed(ctx) })
 	loops.Wait()
 }
 
@@ -99,6 +100,15 @@ func (s *Service) repeat(ctx context.Context, what string, every time.Duration, 
 		}
 		if !pause(ctx, max(every, min(10*time.Since(start), 5*time.Minute))) {
 			return
+		}
+	}
+}
+
+// keepIndexed does not rest as repeat does: the further the index falls behind, the slower searches are.
+func (s *Service) keepIndexed(ctx context.Context) {
+	for more := true; more; more = pause(ctx, s.Tick) {
+		if err := s.Store.SearchIndex().Update(ctx); err != nil && ctx.Err() == nil {
+			s.Logger.Warn("will try again", "task", "search index", "error", err)
 		}
 	}
 }

@@ -306,7 +306,10 @@ func TestJobTakesOnlyWhatWasPreviewed(t *testing.T) {
 	wantRefusal(t, err, "no letter matches")
 	preview := mt.Must(r.DryRun(t.Context(), spec))(t)
 	r.addOrders(2)
-	equal(t, "dismissed", 3, r.end(r.start(preview.Confirm)).Done)
+	job := r.end(r.start(preview.Confirm))
+	equal(t, "dismissed", 3, job.Done)
+	equal(t, "the job of a second confirmation", job.ID, r.start(preview.Confirm))
+	preview.Confirm.DryRun = ""
 	_, err = r.Start(t.Context(), preview.Confirm, "oncall")
 	wantRefusal(t, err, "no matching letter is new")
 	equal(t, "states", map[letter.State]int64{letter.New: 2, letter.Dismissed: 3}, r.states())

@@ -1,4 +1,4 @@
-// Sends an operator's orders, and keeps a refresh from disturbing the reader. Answers are only ever set as text.
+// Sends an operator's orders. Answers are only ever set as text.
 (() => {
   "use strict";
 
@@ -14,6 +14,7 @@
     const keep = () => sessionStorage.setItem(key, token.value);
     token.value ||= sessionStorage.getItem(key) ?? "";
     token.addEventListener("input", keep);
+    document.addEventListener("live:updated", keep);
     keep();
   }
 
@@ -35,34 +36,19 @@
     if (action === "skip" && !confirm(`Dead-letter offset ${offset} of partition ${partition}, and have ${stream} go on?`)) return;
     const body = new URLSearchParams(action === "skip" ? { stream, partition, offset } : { stream });
     try {
-      const response = await fetch(action, { method: "POST", body, headers: { Authorization: "Bearer " + token.value.trim() } });
-      say((await response.text()).trim() || "status " + response.status, response.ok);
+      const response = await fetch(action, { method: "POST", redirect: "manual", body, headers: { Authorization: "Bearer " + token.value.trim() } });
+      // A proxy in front of the app may answer with a page of its own.
+      const ours = response.headers.get("Content-Type")?.startsWith("text/plain");
+      say((ours && (await response.text()).trim()) || "Another page came in place of the app's answer. Reload, and sign in.", ours && response.status === 202);
+      document.dispatchEvent(new Event("live:refresh"));
     } catch {
       say("The app did not answer. Check the stream's state before you try again.", false);
     }
   }
 
-  document.addEventListener("click", ({ target }) => {
+  // By the second half of a double click, Pause may have become Resume.
+  document.addEventListener("click", ({ target, detail }) => {
     const button = target.closest("button[data-action]");
-    if (button) order(button);
-  });
-
-  // Figures that have stopped refreshing must not pass for current ones.
-  document.addEventListener("htmx:afterRequest", ({ detail }) => {
-    document.querySelector("#offline").hidden = Boolean(detail.successful);
-  });
-
-  /** @type {[string, number, number][]} */
-  let scrolled = [];
-
-  // A refresh would swallow a click in progress, or drop text that is selected for copying.
-  document.addEventListener("htmx:beforeSwap", ({ detail }) => {
-    if (detail.target.id !== "live") return;
-    const selection = getSelection();
-    if (detail.target.matches(":active") || (!selection.isCollapsed && detail.target.contains(selection.anchorNode))) detail.shouldSwap = false;
-    scrolled = [...document.querySelectorAll(".scroll[id]")].map((box) => [box.id, box.scrollLeft, box.scrollTop]);
-  });
-  document.addEventListener("htmx:afterSwap", () => {
-    for (const [id, left, top] of scrolled) document.getElementById(id)?.scrollTo(left, top);
+    if (button && detail < 2) order(button);
   });
 })();

@@ -13,14 +13,24 @@ import (
 )
 
 func TestManagerSQLiteV1(t *testing.T) {
-	enter(t, "manager-sqlite-v1.zip", func() {
+	s := openSQLite(t, "manager-sqlite-v1.zip", fillManager)
+	checkManager(t, s)
+	checkMigrated(t, s)
+}
+
+func TestManagerSQLiteV3(t *testing.T) {
+	checkManagerV3(t, openSQLite(t, "manager-sqlite-v3.zip", fillManagerV3))
+}
+
+func openSQLite(t *testing.T, name string, fill func(*testing.T, *store.Store)) *store.Store {
+	enter(t, name, func() {
 		s := mt.Must(store.OpenSQLite(t.Context(), "."))(t)
-		fillManager(t, s)
+		fill(t, s)
 		mt.Check(t, s.Close())
 	})
 	s := mt.Must(store.OpenSQLite(t.Context(), "."))(t)
-	defer func() { mt.Check(t, s.Close()) }()
-	checkManager(t, s)
+	t.Cleanup(func() { mt.Check(t, s.Close()) })
+	return s
 }
 
 var (
@@ -57,13 +67,14 @@ func fillManager(t *testing.T, s *store.Store) {
 	s.Now = func() time.Time { return triagedAt }
 	ingest(t, s)
 	mt.Check(t, s.SetTraits(ctx, map[letter.ID]map[string]string{1: {"tenant": "acme"}}))
-	mt.Check(t, s.SetVersion(ctx, 2, store.Edited, &edit, oncall))
+	mt.Check(t, s.Versions().SetEdit(ctx, 2, &edit, nil, oncall))
 	mt.Check(t, s.SaveFilter(ctx, "outages", outages, oncall))
 	mt.Check(t, s.SaveRule(ctx, "retry", retry, oncall))
 	mt.Check(t, s.PauseRule(ctx, "retry", true, oncall))
 	mt.Check(t, s.SetSetting(ctx, "cursor", "v1:table:7"))
 	create := func(action store.Action, items ...store.Item) int64 {
-		return mt.Must(s.CreateJob(ctx, store.JobSpec{Work: store.Work{Action: action}, All: true, Reason: oncall.Reason}, oncall.Actor, "", items))(t).ID
+		plan := store.Plan{AsOf: mt.Must(s.LastChange(ctx))(t), Items: items}
+		return mt.Must(s.CreateJob(ctx, store.JobSpec{Work: store.Work{Action: action}, All: true, Reason: oncall.Reason}, oncall.Actor, "", plan))(t).ID
 	}
 
 	lease := mt.Must(s.Claim(ctx, create(store.Resend, store.Item{Letter: 1}, store.Item{Letter: 2}), time.Hour))(t)
@@ -161,8 +172,8 @@ func checkManagerWork(t *testing.T, s *store.Store) {
 	equal(t, "the history", []string{"oncall scheduled", "oncall resent"}, events(s.History(ctx, 1)))
 	equal(t, "the audit", []string{
 		"oncall job confirmed", "manager job ended", "oncall job confirmed", "manager job ended", "oncall job confirmed",
-		"oncall rule paused", "oncall rule saved", "oncall filter saved",
-	}, events(s.Audit(ctx, 0, 20)))
+		"oncall rule paused", "oncall rule saved", "oncall filter saved", "oncall edited",
+	}, events(s.Audit(ctx, store.AuditFilter{}, 0, 20)))
 	equal(t, "the filters", []store.SavedFilter{{Name: "outages", Filter: outages}}, mt.Must(s.Filters(ctx))(t))
 	equal(t, "the rules", []store.Rule{{Name: "retry", RuleSpec: retry, Paused: true}}, mt.Must(s.Rules(ctx))(t))
 	equal(t, "the setting", "v1:table:7", mt.Must(s.Setting(ctx, "cursor"))(t))

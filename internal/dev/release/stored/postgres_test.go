@@ -14,11 +14,21 @@ import (
 )
 
 func TestManagerPostgresV1(t *testing.T) {
+	s := openPostgres(t, "manager-postgres-v1.sql", fillManager)
+	checkManager(t, s)
+	checkMigrated(t, s)
+}
+
+func TestManagerPostgresV3(t *testing.T) {
+	checkManagerV3(t, openPostgres(t, "manager-postgres-v3.sql", fillManagerV3))
+}
+
+func openPostgres(t *testing.T, name string, fill func(*testing.T, *store.Store)) *store.Store {
 	ctx, newDatabase := t.Context(), mt.Postgres(t)
-	dump := fixture(t, "manager-postgres-v1.sql", func() []byte {
+	dump := fixture(t, name, func() []byte {
 		address := newDatabase(t)
 		s := mt.Must(store.OpenPostgres(ctx, address))(t)
-		fillManager(t, s)
+		fill(t, s)
 		mt.Check(t, s.Close())
 		script := mt.Must(exec.Command("pg_dump", "--inserts", "--no-owner", "--no-privileges", address).Output())(t)
 		return regexp.MustCompile(`(?m)^(--.*|\\(un)?restrict .*)?\n`).ReplaceAll(script, nil) // Comments, and commands for psql.
@@ -29,6 +39,6 @@ func TestManagerPostgresV1(t *testing.T) {
 	mt.Check(t, conn.Close(ctx))
 
 	s := mt.Must(store.OpenPostgres(ctx, address))(t)
-	defer func() { mt.Check(t, s.Close()) }()
-	checkManager(t, s)
+	t.Cleanup(func() { mt.Check(t, s.Close()) })
+	return s
 }

@@ -12,18 +12,22 @@
 
   document.addEventListener("change", ({ target }) => {
     if (target.matches("[data-select-all]")) for (const box of boxes()) box.checked = target.checked;
-    if (target.matches("[data-submit]")) target.form.requestSubmit();
+    if (target.matches("[data-submit]")) target.form.submit();
     showSelection();
   });
   addEventListener("pageshow", showSelection);
   showSelection();
 
-  // A preview is of the options that it was made with. Once they change, it must be made again.
-  document.addEventListener("input", ({ target }) => {
-    if (!target.closest("#options")) return;
-    document.querySelector("#stale").hidden = false;
-    document.querySelector("#confirm")?.setAttribute("disabled", "");
-  });
+  // A dry run is of the options that it was made with. Going back can restore other ones, with no event of their own.
+  function showOutdated() {
+    const changed = (input) => (input.type === "checkbox" ? input.checked !== input.defaultChecked : input.value !== input.defaultValue);
+    const options = [...document.querySelectorAll("#options input")];
+    if (!options.length) return;
+    document.querySelector("#outdated").hidden = !options.some(changed);
+    document.querySelector("#confirm")?.toggleAttribute("disabled", options.some(changed));
+  }
+  document.addEventListener("input", showOutdated);
+  addEventListener("pageshow", () => setTimeout(showOutdated));
 
   document.addEventListener("submit", (event) => {
     const question = event.submitter?.dataset.confirm;
@@ -37,10 +41,12 @@
     search.select();
   });
 
-  // Figures that have stopped refreshing must not pass for current ones.
-  document.addEventListener("htmx:afterRequest", ({ detail }) => {
-    document.querySelector("#offline").hidden = Boolean(detail.successful);
-  });
+  // Counting the matches of a search can take longer than finding a page of them, so it comes afterwards.
+  for (const place of document.querySelectorAll("[data-count]")) {
+    fetch(place.dataset.count)
+      .then(async (response) => new DOMParser().parseFromString(await response.text(), "text/html").querySelector("#count").parentNode.children)
+      .then((parts) => place.replaceChildren(...parts), () => { place.firstElementChild.textContent = "Letters, of unknown number"; });
+  }
 
   for (const block of document.querySelectorAll("pre[data-json]")) {
     if (block.textContent.length > 50000) continue;

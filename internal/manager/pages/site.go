@@ -33,30 +33,33 @@ type site struct {
 // New returns the handler. It belongs inside auth.Screen, and asks for the roles itself.
 func New(service *triage.Service, auth guard.Config, sources func() []ingest.Source) http.Handler {
 	s := &site{Service: service, auth: auth, sources: sources, pages: map[string]*template.Template{}}
-	for _, name := range strings.Fields("causes letters letter edit review jobs job rules sources audit login problem") {
+	for _, name := range strings.Fields("causes letters letter edit earlier review jobs job rules rule sources audit login problem") {
 		s.pages[name] = template.Must(template.New(name).Funcs(functions()).ParseFS(files, "templates/layout.html", "templates/"+name+".html"))
 	}
 	mux := http.NewServeMux()
 	for pattern, handle := range map[string]func(http.ResponseWriter, *http.Request) error{
-		"GET /{$}":                    s.causes,
-		"GET /letters":                s.letters,
-		"GET /letters/count":          s.count,
-		"GET /letters/{id}":           s.letter,
-		"GET /letters/{id}/edit":      s.editForm,
-		"POST /letters/{id}/edit":     s.edit,
-		"POST /letters/{id}/revert":   s.revert,
-		"POST /letters/{id}/fetch":    s.fetch,
-		"GET /review":                 s.review,
-		"POST /jobs":                  s.start,
-		"GET /jobs":                   s.jobs,
-		"GET /jobs/{id}":              s.job,
-		"POST /jobs/{id}/cancel":      s.cancel,
-		"GET /rules":                  s.rules,
-		"POST /rules":                 s.createRule,
-		"POST /rules/{name}":          s.changeRule,
-		"POST /filters":               s.saveFilter,
-		"POST /filters/{name}/delete": s.deleteFilter,
-		"GET /audit":                  s.audit,
+		"GET /{$}":                         s.causes,
+		"GET /letters":                     s.letters,
+		"GET /letters/count":               s.count,
+		"GET /letters/{id}":                s.letter,
+		"GET /letters/{id}/edit":           s.editForm,
+		"GET /letters/{id}/edits/{number}": s.earlierEdit,
+		"POST /letters/{id}/edit":          s.edit,
+		"POST /letters/{id}/revert":        s.revert,
+		"POST /letters/{id}/fetch":         s.fetch,
+		"GET /review":                      s.review,
+		"POST /jobs":                       s.start,
+		"GET /jobs":                        s.jobs,
+		"GET /jobs/{id}":                   s.job,
+		"POST /jobs/{id}/cancel":           s.cancel,
+		"GET /rules":                       s.rules,
+		"POST /rules":                      s.startRule,
+		"GET /rules/review":                s.reviewRule,
+		"POST /rules/{name}/pause":         s.pauseRule,
+		"POST /rules/{name}/delete":        s.deleteRule,
+		"POST /filters":                    s.saveFilter,
+		"POST /filters/{name}/delete":      s.deleteFilter,
+		"GET /audit":                       s.audit,
 		"GET /sources": func(w http.ResponseWriter, r *http.Request) error {
 			return s.render(w, r, http.StatusOK, "sources", "Sources", sources())
 		},
@@ -67,10 +70,8 @@ func New(service *triage.Service, auth guard.Config, sources func() []ingest.Sou
 		mux.Handle(pattern, guard.Require(s.handler(handle), s.refuse))
 	}
 	mux.Handle("POST /login", s.handler(s.signIn))
-	mux.HandleFunc("POST /logout", func(w http.ResponseWriter, r *http.Request) {
-		guard.SignOut(w, r)
-		http.Redirect(w, r, "/", http.StatusSeeOther)
-	})
+	mux.Handle("GET /login", s.handler(s.signInForm))
+	mux.Handle("POST /logout", s.handler(s.signOut))
 	mux.Handle("GET /look/", http.StripPrefix("/look", web.Assets()))
 	mux.Handle("GET /static/", http.StripPrefix("/static", web.Files(files, "static")))
 	return mux
@@ -91,35 +92,19 @@ func (s *site) handler(handle func(http.ResponseWriter, *http.Request) error) ht
 	})
 }
 
-type login struct{ Next, Problem string }
-
 func (s *site) refuse(w http.ResponseWriter, r *http.Request, status int, why string) {
 	name, title, data := "problem", http.StatusText(status), any(why)
 	switch {
 	case status == http.StatusUnauthorized && len(s.auth.Tokens) == 0:
 		data = "the proxy in front of the manager did not say who you are"
-	case status == http.StatusUnauthorized && r.Method == http.MethodGet:
-		name, title, data = "login", "Sign in", login{Next: r.URL.RequestURI()}
 	case status == http.StatusUnauthorized:
-		name, title, data = "login", "Sign in", login{Next: "/", Problem: "Your session had ended, so nothing was changed."}
+		name, title, data = "login", "Sign in", askToSignIn(r)
 	case status == http.StatusConflict, status == http.StatusUnprocessableEntity:
 		title = "That cannot be done"
 	}
 	if err := s.render(w, r, status, name, title, data); err != nil {
 		http.Error(w, why, status)
 	}
-}
-
-func (s *site) signIn(w http.ResponseWriter, r *http.Request) error {
-	next := r.PostFormValue("next")
-	// Only a path on this site is followed. Browsers read //host and /\host as another site.
-	if u, err := url.Parse(next); err != nil || u.Host != "" || !strings.HasPrefix(next, "/") || strings.HasPrefix(next, "//") || strings.Contains(next, `\`) {
-		next = "/"
-	}
-	if !s.auth.SignIn(w, r, r.PostFormValue("token")) {
-		return s.render(w, r, http.StatusUnauthorized, "login", "Sign in", login{next, "That is not one of the manager’s tokens."})
-	}
-	return redirect(w, r, next, nil)
 }
 
 // link is an entry of a menu.
@@ -133,15 +118,17 @@ type link struct {
 type frame struct {
 	Title, Self string
 	User        guard.User
-	Operator    bool
-	Tabs        []link
-	Troubled    []ingest.Source
-	Data        any
+	// Live is false for a page whose figures are those of the time when it was loaded.
+	Operator, Live bool
+	Tabs           []link
+	Troubled       []ingest.Source
+	Data           any
 }
 
 func (s *site) render(w http.ResponseWriter, r *http.Request, status int, name, title string, data any) error {
 	user := guard.UserOf(r.Context())
 	f := frame{Title: title, Self: r.URL.RequestURI(), User: user, Operator: user.Role == guard.Operator, Data: data}
+	f.Live = slices.Contains([]string{"causes", "jobs", "job", "rules", "sources", "edit", "problem"}, name)
 	f.Troubled = slices.DeleteFunc(s.sources(), func(source ingest.Source) bool { return !source.Troubled() })
 	f.Tabs = []link{{Label: "Causes", Link: "/", Current: r.URL.Path == "/"}}
 	for _, label := range []string{"Letters", "Jobs", "Rules", "Sources", "Audit"} {
@@ -149,6 +136,28 @@ func (s *site) render(w http.ResponseWriter, r *http.Request, status int, name, 
 		f.Tabs = append(f.Tabs, link{Label: label, Link: path, Current: strings.HasPrefix(r.URL.Path, path)})
 	}
 	return s.execute(w, status, name, "layout", f)
+}
+
+// isMistake is true of an error that the reader can put right.
+func isMistake(err error) bool {
+	return errors.Is(err, store.ErrInvalid) || errors.Is(err, store.ErrConflict)
+}
+
+// unlessGone lets a second click on Delete end as the first did.
+func unlessGone(err error) error {
+	if errors.Is(err, store.ErrNotFound) {
+		return nil
+	}
+	return err
+}
+
+// renderForm shows a page with a form as it was filled in. If problem is not nil, it goes into the page's field said.
+func (s *site) renderForm(w http.ResponseWriter, r *http.Request, name, title string, page any, said *string, problem error) error {
+	status := http.StatusOK
+	if problem != nil {
+		status, *said = api.Explain(r.Context(), s.Service, problem)
+	}
+	return s.render(w, r, status, name, title, page)
 }
 
 func (s *site) execute(w http.ResponseWriter, status int, page, part string, data any) error {
@@ -189,10 +198,15 @@ func address(path string, base url.Values, pairs ...string) string {
 	return strings.TrimSuffix(path+"?"+values.Encode(), "?")
 }
 
-// filterValues returns the query without the names in others, or the blanks that a form sends.
+// filterValues is withoutBlanks for the request's query.
 func filterValues(r *http.Request, others ...string) url.Values {
+	return withoutBlanks(r.URL.Query(), others...)
+}
+
+// withoutBlanks returns form without the names in others, or the blanks that a browser sends.
+func withoutBlanks(form url.Values, others ...string) url.Values {
 	values := url.Values{}
-	for name, list := range r.URL.Query() {
+	for name, list := range form {
 		for _, value := range list {
 			if value != "" && !slices.Contains(others, name) && !slices.Contains(values[name], value) {
 				values.Add(name, value)

@@ -1,5 +1,5 @@
-// Package web is the look that Spillway's web pages share: a stylesheet, charts and htmx, all
-// embedded. It imports only the standard library, and nothing in it makes a request to another site.
+// Package web is the look that Spillway's web pages share: a stylesheet, charts, live updates and
+// words for people, all embedded. It imports only the standard library, and nothing in it makes a request to another site.
 package web
 
 import (
@@ -41,13 +41,13 @@ func Files(files fs.FS, dir string) http.Handler {
 func Head(prefix string) template.HTML {
 	const tags = `<meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
-<meta name="htmx-config" content='{"allowEval":false,"allowScriptTags":false,"includeIndicatorStyles":false,"historyEnabled":false,"attributesToSettle":[]}'>
 <link rel="icon" href="@icon.svg">
 <link rel="stylesheet" href="@vendor/uPlot.min.css">
 <link rel="stylesheet" href="@spillway.css">
-<script defer src="@vendor/htmx.min.js"></script>
+<script defer src="@vendor/idiomorph.min.js"></script>
 <script defer src="@vendor/uPlot.iife.min.js"></script>
-<script defer src="@chart.js"></script>`
+<script defer src="@chart.js"></script>
+<script defer src="@live.js"></script>`
 	return template.HTML(strings.ReplaceAll(tags, "@", template.HTMLEscapeString(prefix))) //nolint:gosec // The only variable part is escaped.
 }
 
