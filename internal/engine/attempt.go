@@ -89,9 +89,7 @@ func (j *attemptJob) start(as job) {
 	in.task.jobs, in.attempts = append(in.task.jobs, j), in.attempts+uint(len(j.works))
 	s.tasks.jobs++
 	s.probe.noteStarted(j.works[0])
-	if in.usage.needsOverdraft {
-		s.budget.overdraft.CompareAndSwap(nil, j.works[0])
-	}
+	s.budget.noteJob(j.works[0], s.clock.Now)
 	if len(j.works) > 1 {
 		s.clock.WakeAt(s.clock.Now.Add(collectInterval))
 	}
@@ -125,7 +123,9 @@ func (j *attemptJob) finish() {
 	if j.collected < len(j.works) {
 		j.stream.budget.release(j.works[j.collected])
 	}
-	in.usage.needsOverdraft = in.usage.needsOverdraft || j.postponed
+	if j.postponed {
+		j.stream.budget.noteAttempt(in, true)
+	}
 	for _, q := range j.queues {
 		in.parked.keys.takeBack(q)
 	}

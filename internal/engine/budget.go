@@ -3,7 +3,9 @@ package engine
 import (
 	"slices"
 	"sync/atomic"
+	"time"
 
+	"github.com/spillway-streams/spillway/internal/engine/policy"
 	"github.com/spillway-streams/spillway/record"
 )
 
@@ -53,6 +55,8 @@ type usage struct {
 	bytes [accounts]int
 	// needsOverdraft is set if the input's last attempt did, so that its next waits for it.
 	needsOverdraft bool
+	// tried is set once it has had a job.
+	tried bool
 }
 
 // outputs is the bytes that limit the input's further attempts, and buffered those that limit its fetching.
@@ -79,6 +83,11 @@ type budget struct {
 	parked int
 	// share and spare are as plan last found them.
 	share, spare int
+
+	// attemptsAreSmall is set if the stream's last attempt needed no overdraft. nextFirstJob is when an
+	// input may have its first job all the same.
+	attemptsAreSmall bool
+	nextFirstJob     time.Time
 
 	claimed   atomic.Int64
 	overdraft atomic.Pointer[work]
@@ -155,6 +164,29 @@ func (b *budget) outputRoom(in *input) int {
 		return b.share // The outputs that are set aside would otherwise keep earlier records from ever finishing.
 	}
 	return max(b.share-in.usage.outputs(), b.spare)
+}
+
+// checkFirstJob reports whether an input that has had no job may start one. A FlatMap makes all its records
+// before it emits any, where no claim can stop it. So until attempts prove small, inputs start one by one.
+func (b *budget) checkFirstJob(clock *policy.Clock, running int) bool {
+	return b.attemptsAreSmall || running == 0 || clock.CheckDue(b.nextFirstJob)
+}
+
+// noteJob takes the first record of a job that is starting.
+func (b *budget) noteJob(w *work, now time.Time) {
+	const firstJobInterval = 250 * time.Millisecond
+	usage := &w.from.usage
+	if !usage.tried {
+		usage.tried, b.nextFirstJob = true, now.Add(firstJobInterval)
+	}
+	if usage.needsOverdraft {
+		b.overdraft.CompareAndSwap(nil, w)
+	}
+}
+
+// noteAttempt takes whether an input's attempt has needed the overdraft.
+func (b *budget) noteAttempt(in *input, large bool) {
+	in.usage.needsOverdraft, b.attemptsAreSmall = large, !large
 }
 
 // allowance is the bytes of outputs that an attempt may make without a claim, if its job has so much

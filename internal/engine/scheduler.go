@@ -40,7 +40,8 @@ const maxJobRecords = 256
 // mayAttempt reports whether nothing that all schedulers respect keeps the input from starting a job.
 func (in *input) mayAttempt() bool {
 	s := in.stream
-	return !s.paused && in.heldBy == nil && s.budget.outputRoom(in) > 0 && s.root.Err() == nil && s.clock.CheckDue(in.resumeAt)
+	return !s.paused && in.heldBy == nil && s.budget.outputRoom(in) > 0 && s.root.Err() == nil &&
+		s.clock.CheckDue(in.resumeAt) && (in.usage.tried || s.budget.checkFirstJob(&s.clock, s.tasks.jobs))
 }
 
 // serialScheduler runs one job at a time, on the next records of one input. The inputs take turns.

@@ -108,7 +108,8 @@ func (w *work) topicID() string {
 // applyResult acts on what a job has handed back.
 func (w *work) applyResult() {
 	in, d, parks := w.from, w.decision, w.parks
-	w.decision, w.parks, in.usage.needsOverdraft = nil, false, w.claim.large
+	w.decision, w.parks = nil, false
+	in.stream.budget.noteAttempt(in, w.claim.large)
 	if in.outageCause != nil && !in.stream.clock.Now.Before(in.resumeAt) {
 		in.outageCause = nil
 	}

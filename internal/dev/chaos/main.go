@@ -40,7 +40,7 @@ type options struct {
 	// faults and records are for each mode.
 	faults, records, rate int
 	plant                 bool
-	dir                   string
+	dir, beside           string
 }
 
 func main() {
@@ -72,6 +72,7 @@ func parse(args []string, usage io.Writer) (options, error) {
 	flags.IntVar(&o.records, "records", 12_000, "the fewest records in each mode; the faults are spread over the time that they take")
 	flags.IntVar(&o.rate, "rate", 2000, "records a second")
 	flags.BoolVar(&o.plant, "plant-loss", false, "have the apps drop one good record, which the checker must find")
+	flags.StringVar(&o.beside, "beside", "", "this program as another commit builds it, which one member then runs")
 	flags.StringVar(&o.dir, "dir", "", "a new or empty folder for the logs (default: one under .cache/chaos)")
 	switch err := flags.Parse(args); {
 	case err != nil:
@@ -169,8 +170,11 @@ func run(ctx context.Context, o options, out io.Writer) ([]*result, error) {
 		if err != nil {
 			t.note("no verdict: %v", err)
 			failures = append(failures, fmt.Errorf("%s has no verdict: %w", mode.Name, err))
-		} else if results = append(results, r); len(r.violations) > 0 {
-			failures = append(failures, fmt.Errorf("%s broke a promise", mode.Name))
+		} else {
+			results = append(results, r)
+			if len(r.violations) > 0 {
+				failures = append(failures, fmt.Errorf("%s broke a promise", mode.Name))
+			}
 		}
 		if ctx.Err() != nil {
 			break

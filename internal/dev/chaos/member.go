@@ -4,6 +4,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -61,6 +62,8 @@ type member struct {
 	trial  *trial
 	config app.Config
 	link   *link
+	// program is the binary to run, if it is not this one.
+	program string
 	// turn is held by the fault that has the process, and linkTurn by the one that has the link.
 	turn, linkTurn sync.Mutex
 	// lives are its processes, oldest first. They are under turn.
@@ -133,7 +136,7 @@ func (m *member) start(ctx context.Context) error {
 		return err
 	}
 	l := &life{judged: make(chan struct{})}
-	cmd := exec.Command(self)
+	cmd := exec.Command(cmp.Or(m.program, self))
 	cmd.Env, cmd.Stdout = append(os.Environ(), childVariable+"="+string(config)), l
 	if l.process, err = spawn(cmd, m.log()); err != nil {
 		return err
