@@ -81,7 +81,7 @@ type budget struct {
 	total [accounts]int
 	// parked is the bytes of parked records, and the room that running jobs have to park more.
 	parked int
-	// share and spare are as plan last found them.
+	// share and spare are each input's room for outputs. See divide and plan.
 	share, spare int
 
 	// attemptsAreSmall is set if the stream's last attempt needed no overdraft. nextFirstJob is when an
@@ -135,11 +135,11 @@ func (b *budget) closeInput(in *input) {
 
 func (b *budget) addParked(bytes int) { b.parked += bytes }
 
-// plan divides the room for outputs among the inputs, before jobs are started.
-//
-// Each has an equal share of half the limit, so that none can starve another. A fetch brings only a
-// few of many partitions, and their shares alone would make for tiny batches, so those that have
-// records also divide what is spare of a quarter of the limit.
+// divide gives each of so many inputs an equal share of half the limit for its outputs, so that none can starve another.
+func (b *budget) divide(inputs int) { b.share = max(b.limit/2/max(inputs, 1), 1) }
+
+// plan is called before jobs are started. A fetch brings only a few of many partitions, and their shares alone
+// would make for tiny batches. So the inputs that have records also divide what is spare of a quarter of the limit.
 func (b *budget) plan(inputs []*input) {
 	active := 1
 	for _, in := range inputs {
@@ -147,7 +147,6 @@ func (b *budget) plan(inputs []*input) {
 			active++
 		}
 	}
-	b.share = max(b.limit/2/max(len(inputs), 1), 1)
 	b.spare = (b.limit/4 - b.total[forWrites] - b.total[forTransaction]) / active
 	// A record that has stopped its input may wait for an operator. The others must not wait with it.
 	if w := b.overdraft.Load(); w != nil && !w.wanted() {
@@ -218,5 +217,5 @@ func (b *budget) release(w *work) {
 func (b *budget) waitsForFlush(inputs []*input) bool {
 	large := b.overdraft.Load()
 	return b.total[forTransaction] >= b.limit/8 || (large != nil && large.state != unprocessed) ||
-		slices.ContainsFunc(inputs, func(in *input) bool { return in.usage.bytes[forTransaction] >= max(b.share, 1) })
+		slices.ContainsFunc(inputs, func(in *input) bool { return in.usage.bytes[forTransaction] >= b.share })
 }

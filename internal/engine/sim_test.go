@@ -26,10 +26,12 @@ var (
 // actions and crashes. One seed always gives the same run.
 func TestSimulation(t *testing.T) {
 	reached := map[string]int{}
-	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
+	for seed, failed := *firstSeed, 0; seed < *firstSeed+*seeds && failed < 5; seed++ {
 		w := newWorld(t, seed)
 		w.reached = reached
-		w.run()
+		if !w.run() {
+			failed++
+		}
 	}
 	for _, path := range []string{"seek", "overtake", "abort", "trimmed letter", "redrive", "skip", "skip after a failure", "postponed attempt", "rerun", "output may exist"} {
 		if *seeds >= 900 && reached[path] == 0 {
@@ -133,7 +135,8 @@ func (w *world) failf(format string, args ...any) {
 	}
 }
 
-func (w *world) run() {
+// run reports whether every check held.
+func (w *world) run() bool {
 	defer func() {
 		if value := recover(); value != nil {
 			w.t.Errorf("seed %d panicked: %s", w.seed, w.describe())
@@ -157,8 +160,9 @@ func (w *world) run() {
 	}
 	w.checkEnd()
 	if w.broken != "" {
-		w.t.Fatalf("%s\n%s\nrepeat with: go test ./internal/engine -run 'TestSimulation$' -seed %d -seeds 1", w.broken, w.describe(), w.seed)
+		w.t.Errorf("%s\n%s\nrepeat with: go test ./internal/engine -run 'TestSimulation$' -seed %d -seeds 1", w.broken, w.describe(), w.seed)
 	}
+	return w.broken == ""
 }
 
 func (w *world) done() bool {

@@ -137,6 +137,7 @@ func (ts *taskSet) assign(a Assignment) *input {
 	}
 	in := newInput(t, a)
 	t.inputs, ts.inputs = append(t.inputs, in), append(ts.inputs, in)
+	ts.stream.budget.divide(len(ts.inputs))
 	beginRestore(in)
 	return in
 }
@@ -157,6 +158,7 @@ func (ts *taskSet) close(tasks ...*task) {
 	}
 	ts.all = slices.DeleteFunc(ts.all, func(t *task) bool { return t.phase == closed })
 	ts.inputs = slices.DeleteFunc(ts.inputs, (*input).closed)
+	s.budget.divide(len(ts.inputs))
 	s.arena.abandon()
 	s.letters.dropClosed()
 	s.outbox.dropClosed()
