@@ -175,7 +175,7 @@ func (t *trial) startMembers(ctx context.Context, storeURL string) error {
 		m := &member{name: fmt.Sprintf("app-%d", i), trial: t, link: l}
 		m.config = app.Config{Mode: t.mode, Names: t.names, Proxies: l.proxies, Registry: t.registry.URL(), Store: storeURL, Drop: -1}
 		if i == 0 {
-			m.program = t.beside
+			m.program = t.options.beside
 		}
 		if i == memberCount-1 {
 			m.config.InstanceID = m.name // One member is static.
