@@ -190,4 +190,5 @@ linters:
             - github.com/spillway-streams/spillway/internal/engine/produce$
             - github.com/spillway-streams/spillway/internal/web$
             - github.com/spillway-streams/spillway/metrics/export$
+            - github.com/spillway-streams/spillway/processor$
             - github.com/spillway-streams/spillway/internal/manager
