@@ -158,6 +158,10 @@ func (c *Client) Produce(ctx context.Context, records []record.Record) []Result 
 	results, answers := make([]Result, len(records)), make(chan answer, len(records))
 	for i, r := range records {
 		results[i].Err = handlers.Outage(errors.New("no acknowledgement came from Kafka"))
+		if !kafka.CanWriteTimestamp(r.Timestamp) {
+			answers <- answer{i, Result{Err: c.explainWrite(kafka.ErrTimestampRange, r.Topic)}}
+			continue
+		}
 		out := &kgo.Record{Topic: r.Topic, Partition: r.Partition, Key: r.Key, Value: r.Value, Timestamp: r.Timestamp}
 		for _, h := range zerocopy.Headers(r.Headers).List() {
 			out.Headers = append(out.Headers, kgo.RecordHeader(h))

@@ -2,6 +2,9 @@ package cluster_test
 
 import (
 	"crypto/tls"
+	"encoding/binary"
+	"errors"
+	"hash/crc32"
 	"net/http"
 	"net/http/httptest"
 	"testing"
@@ -87,5 +90,48 @@ func TestABrokerThatWantsACertificateIsNoOutage(t *testing.T) {
 		kfake.TLS(&tls.Config{Certificates: lender.TLS.Certificates, ClientAuth: tls.RequireAnyClientCert}))
 	if _, err := client.Topics(t.Context()); handlers.ClassOf(err) != handlers.ClassFatal {
 		t.Errorf("got %v (%s)", err, handlers.ClassOf(err))
+	}
+}
+
+// micros is a time in microseconds, as a producer may give it for milliseconds.
+const micros = 1_798_000_000_123_456
+
+func TestARecordThatWouldGetAnotherTimeIsRefused(t *testing.T) {
+	_, client := connect(t, cluster.Config{})
+	results := client.Produce(t.Context(), []record.Record{{Topic: "orders", Timestamp: time.UnixMilli(micros)}, {Topic: "orders"}})
+	if err := results[0].Err; !errors.Is(err, handlers.ErrInvalidTimestamp) || handlers.ClassOf(err) != handlers.ClassBadRecord {
+		t.Errorf("got %v (%s)", err, handlers.ClassOf(err))
+	}
+	if results[1] != (cluster.Result{Offset: 0}) {
+		t.Errorf("its neighbour got %+v", results[1])
+	}
+}
+
+func TestAFetchedRecordKeepsAFarTime(t *testing.T) {
+	broker, _ := connect(t, cluster.Config{})
+	// The batch is built here, since franz-go cannot write its time.
+	r := kmsg.Record{}
+	r.Length = int32(len(r.AppendTo(nil)) - 1)
+	batch := kmsg.RecordBatch{
+		Length: 50 + r.Length, Magic: 2, ProducerID: -1, ProducerEpoch: -1, FirstSequence: -1, PartitionLeaderEpoch: -1,
+		FirstTimestamp: micros, MaxTimestamp: micros, NumRecords: 1, Records: r.AppendTo(nil),
+	}
+	data := batch.AppendTo(nil)
+	binary.BigEndian.PutUint32(data[17:], crc32.Checksum(data[21:], crc32.MakeTable(crc32.Castagnoli)))
+	writer, err := kgo.NewClient(kgo.SeedBrokers(broker.ListenAddrs()...))
+	must(t, err)
+	defer writer.Close()
+	topics, err := kadm.NewClient(writer).ListTopics(t.Context(), "orders")
+	must(t, err)
+	request := &kmsg.ProduceRequest{Acks: -1, TimeoutMillis: 10_000, Topics: []kmsg.ProduceRequestTopic{
+		{Topic: "orders", TopicID: topics["orders"].ID, Partitions: []kmsg.ProduceRequestTopicPartition{{Records: data}}},
+	}}
+	_, err = request.RequestWith(t.Context(), writer)
+	must(t, err)
+
+	fetched, err := cluster.Config{Brokers: broker.ListenAddrs()}.Fetch(t.Context(), record.Origin{Topic: "orders"})
+	must(t, err)
+	if got := fetched.Timestamp.UnixMilli(); got != micros {
+		t.Errorf("the timestamp %d became %d", micros, got)
 	}
 }

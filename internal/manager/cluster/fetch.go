@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/spillway-streams/spillway/handlers"
+	"github.com/spillway-streams/spillway/internal/kafka"
 	"github.com/spillway-streams/spillway/record"
 )
 
@@ -50,7 +51,7 @@ func (c Config) Fetch(ctx context.Context, at record.Origin) (record.Record, err
 		for i, h := range r.Headers {
 			headers[i] = record.Header(h)
 		}
-		return record.Record{Key: r.Key, Value: r.Value, Headers: record.NewHeaders(headers...), Timestamp: r.Timestamp}, nil
+		return record.Record{Key: r.Key, Value: r.Value, Headers: record.NewHeaders(headers...), Timestamp: kafka.RestoreTimestamp(r.Timestamp, 0)}, nil
 	}
 }
 

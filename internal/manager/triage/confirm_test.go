@@ -4,6 +4,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -105,6 +106,21 @@ func confirmsOnce(t *testing.T, open mt.Opener) {
 	}
 	clicks.Wait()
 	equal(t, "done and sent", []int{50, 50}, []int{int(a.end(1).Done), len(a.kafka.Read("retry"))})
+}
+
+func TestADryRunRefusesATimeThatCannotBeKept(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, kafkatest.Embedded(t), nil, "resend: {keep_timestamp: true}")
+	target := store.Target{To: r.kafka.Topic("retry", 1)}
+	far := mt.Order(0, "a")
+	far.Timestamp = time.UnixMilli(far.Timestamp.UnixMicro())
+	mt.Add(t, r.Store, mt.Spillway(far, "e", 0), mt.Spillway(mt.Order(1, "b"), "e", 0))
+	preview := r.dryRun(resendAll(target))
+	if preview.Count != 1 || preview.Refused != 1 || !strings.Contains(preview.Refusals[0].Reason, "1678 to 2261") {
+		t.Fatalf("got %+v", preview)
+	}
+	r.end(r.start(preview.Confirm))
+	equal(t, "sent", []string{`{"n":1}`}, values(r.kafka.Read(target.To)))
 }
 
 func keepsTarget(t *testing.T, open mt.Opener) {

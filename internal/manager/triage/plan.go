@@ -142,6 +142,9 @@ func (p *planner) build(ctx context.Context, l *store.Full, promised string) (re
 	if r.Timestamp = time.Now(); workflow.KeepTimestamp && stamp.UnixMilli() > 0 {
 		r.Timestamp = stamp
 	}
+	if !kafka.CanWriteTimestamp(r.Timestamp) {
+		return resend{}, refusal("its workflow has keep_timestamp, and its time cannot be written: %w", kafka.ErrTimestampRange)
+	}
 	r.Topic, r.Partition = topic, choosePartition(l, r.Key, route, count)
 	out.record = r
 	return out, nil
