@@ -58,10 +58,10 @@ func (d DryRuns) Save(ctx context.Context, spec JobSpec, plan Plan) (token strin
 	})
 }
 
-// Find returns the token of the latest unconfirmed dry run that gave spec, or "". It serves clients
-// that pass on only the fields of a confirmation that they know.
+// Find returns the token of the latest dry run that gave spec, or "". It serves clients that pass on only
+// the fields of a confirmation that they know. A confirmed dry run counts, so that confirming twice gives one job.
 func (d DryRuns) Find(ctx context.Context, spec JobSpec) (token string, err error) {
-	const query = `SELECT COALESCE((SELECT token FROM dry_runs WHERE request = ? AND up_to = ? AND job = 0 ORDER BY created_at DESC LIMIT 1), '')`
+	const query = `SELECT COALESCE((SELECT token FROM dry_runs WHERE request = ? AND up_to = ? ORDER BY created_at DESC, job LIMIT 1), '')`
 	err = d.store.read.one(ctx, raw(query, spec.request(), *spec.UpTo), &token)
 	return token, err
 }

@@ -22,6 +22,7 @@ func TestWhatIsConfirmedIsWhatWasShown(t *testing.T) {
 		"letters that are freed meanwhile stay":  freedLettersStay,
 		"letters that change meanwhile stay":     changedLettersStay,
 		"confirming twice gives one job":         confirmsOnce,
+		"also for a client of an older release":  confirmsOnceWithoutToken,
 		"the target is that of the dry run":      keepsTarget,
 		"an edit cannot undo another":            editsConflict,
 		"a rule's job stops with the rule":       ruleJobStops,
@@ -106,6 +107,22 @@ func confirmsOnce(t *testing.T, open mt.Opener) {
 	}
 	clicks.Wait()
 	equal(t, "done and sent", []int{50, 50}, []int{int(a.end(1).Done), len(a.kafka.Read("retry"))})
+}
+
+func confirmsOnceWithoutToken(t *testing.T, open mt.Opener) {
+	a, b := replicas(t, open)
+	a.addOrders(5)
+	cancel := b.hold("1", "2", "3")
+	confirm := a.dryRun(dismissAll).Confirm
+	confirm.DryRun = ""
+	first := a.end(a.start(confirm))
+	cancel()
+	equal(t, "the job", first.ID, b.end(b.start(confirm)).ID)
+	equal(t, "still new", 2, a.states()[letter.New])
+
+	confirm = a.dryRun(dismissAll).Confirm
+	confirm.DryRun = ""
+	equal(t, "dismissed after a new dry run", 2, a.end(a.start(confirm)).Done)
 }
 
 func TestADryRunRefusesATimeThatCannotBeKept(t *testing.T) {

@@ -310,7 +310,9 @@ func TestJobTakesOnlyWhatWasPreviewed(t *testing.T) {
 	equal(t, "dismissed", 3, job.Done)
 	equal(t, "the job of a second confirmation", job.ID, r.start(preview.Confirm))
 	preview.Confirm.DryRun = ""
-	_, err = r.Start(t.Context(), preview.Confirm, "oncall")
+	equal(t, "the job of one without the token", job.ID, r.start(preview.Confirm))
+	spec.Filter = store.Filter{ID: []string{"1", "2", "3"}}
+	_, err = r.Start(t.Context(), spec, "oncall")
 	wantRefusal(t, err, "no matching letter is new")
 	equal(t, "states", map[letter.State]int64{letter.New: 2, letter.Dismissed: 3}, r.states())
 }
