@@ -229,3 +229,18 @@ func retains(t *testing.T, open mt.Opener) {
 	equal(t, "the next ids", []letter.ID{child + 1, child + 2}, later)
 	equal(t, "the bytes of the last", `{"n":1}`, string(mt.Must(s.Get(ctx, child+2))(t).Original().Value))
 }
+
+func TestARuleStartsNoJobThatWasPlannedBeforeItsFilterChanged(t *testing.T) {
+	ctx, oncall := t.Context(), store.Cause{Actor: "oncall"}
+	s := mt.Must(store.OpenSQLite(ctx, t.TempDir()))(t)
+	defer func() { mt.Check(t, s.Close()) }()
+	ids := mt.Add(t, s, mt.Streams(mt.Order(0, "k"), "e"))
+	work := store.Work{Action: store.Dismiss}
+	mt.Check(t, s.SaveFilter(ctx, "noise", store.Filter{}, oncall))
+	mt.Check(t, s.SaveRule(ctx, "quiet", store.RuleSpec{Filter: "noise", Work: work}, oncall))
+	plan := store.Plan{AsOf: mt.Must(s.LastChange(ctx))(t), Items: []store.Item{{Letter: ids[0]}}}
+	mt.Check(t, s.SaveFilter(ctx, "noise", store.Filter{Error: "timeout"}, oncall))
+	if job, err := s.CreateJob(ctx, store.JobSpec{Work: work}, "rule quiet", "quiet", plan); !errors.Is(err, store.ErrConflict) {
+		t.Errorf("got %+v, and %v", job, err)
+	}
+}

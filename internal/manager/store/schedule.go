@@ -17,7 +17,7 @@ func (s *Store) CreateJob(ctx context.Context, spec JobSpec, actor, rule string,
 		if job.ID, err = tx.confirmedAs(ctx, spec.DryRun); err != nil || job.ID != 0 {
 			return err
 		}
-		if err := tx.checkRule(ctx, job); err != nil {
+		if err := tx.checkRule(ctx, job, plan.AsOf); err != nil {
 			return err
 		}
 		if job.ID, err = tx.reserve(ctx, "jobs", 1); err != nil {
@@ -40,7 +40,8 @@ func (s *Store) CreateJob(ctx context.Context, spec JobSpec, actor, rule string,
 }
 
 // checkRule makes sure, now that no other replica can write, that the job's rule still wants it.
-func (tx *txn) checkRule(ctx context.Context, job Job) error {
+// If any rule or filter has been saved since asOf, the plan may be that of an old meaning.
+func (tx *txn) checkRule(ctx context.Context, job Job, asOf int64) error {
 	if job.Rule == "" {
 		return nil
 	}
@@ -48,9 +49,13 @@ func (tx *txn) checkRule(ctx context.Context, job Job) error {
 	if err != nil {
 		return err
 	}
+	var saved int
+	if err := tx.one(ctx, raw(`SELECT COUNT(*) FROM events WHERE id > ? AND action IN ('rule saved', 'filter saved')`, asOf), &saved); err != nil {
+		return err
+	}
 	active, err := tx.jobs(ctx, raw(`WHERE finished_at = 0 AND rule = ?`, job.Rule))
 	wanted := slices.ContainsFunc(rules, func(r Rule) bool { return r.Name == job.Rule && !r.Paused && r.Work == job.Work })
-	if err == nil && (!wanted || len(active) > 0) {
+	if err == nil && (!wanted || saved > 0 || len(active) > 0) {
 		return Errorf(ErrConflict, "the rule has been changed or paused, or already has a job")
 	}
 	return err

@@ -13,6 +13,10 @@ import (
 // runRules starts a job for each rule that has letters to take. Every replica calls it; the store
 // lets only one of them have a rule's job, and a letter be in only one.
 func (s *Service) runRules(ctx context.Context) error {
+	asOf, err := s.Store.LastChange(ctx)
+	if err != nil {
+		return err
+	}
 	rules, err := s.Store.Rules(ctx)
 	if err != nil || len(rules) == 0 {
 		return err
@@ -30,7 +34,7 @@ func (s *Service) runRules(ctx context.Context) error {
 		if rule.Paused || slices.ContainsFunc(active, func(job store.Job) bool { return job.Rule == rule.Name }) {
 			continue
 		}
-		note, err := s.runRule(ctx, rule, filters)
+		note, err := s.runRule(ctx, rule, filters, asOf)
 		if err == nil && note != rule.Note {
 			err = s.Store.NoteRule(ctx, rule.Name, note)
 		}
@@ -41,7 +45,8 @@ func (s *Service) runRules(ctx context.Context) error {
 	return errors.Join(errs...)
 }
 
-func (s *Service) runRule(ctx context.Context, rule store.Rule, filters []store.SavedFilter) (note string, err error) {
+// runRule is given the last change before rule and filters were read, so that the store can tell if they are out of date.
+func (s *Service) runRule(ctx context.Context, rule store.Rule, filters []store.SavedFilter, asOf int64) (note string, err error) {
 	spec, obstacle := s.ruleJob(rule, filters)
 	if obstacle != "" {
 		return obstacle, nil
@@ -53,6 +58,7 @@ func (s *Service) runRule(ctx context.Context, rule store.Rule, filters []store.
 	if preview.Count > 0 {
 		// Refused letters stay out of the job, so the rule takes them once the obstacle is gone.
 		plan.Items = slices.DeleteFunc(plan.Items, func(item store.Item) bool { return item.Failure != "" })
+		plan.AsOf = asOf
 		_, err = s.Store.CreateJob(ctx, spec, "rule "+rule.Name, rule.Name, plan)
 		s.lookForJobs()
 	}
