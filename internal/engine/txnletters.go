@@ -140,6 +140,7 @@ func refuseLetter(q *outputQueue, o *output, err error) {
 		wait := s.policy.Wait(p.describe(&s.cfg, handlers.Outage(err)), &q.Outage)
 		s.report.event(wait)
 		o.Isolated, o.Retry = o.Pinned, &policy.Retry{Last: wait.Failure, Due: wait.RetryAt()}
+		s.clock.WakeAt(s.clock.Now) // A task that is draining gives up such a wait.
 		return
 	}
 	if p.refusals == nil {
