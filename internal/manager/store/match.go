@@ -12,19 +12,23 @@ import (
 
 // addTexts adds the conditions that read a letter's error, key or value.
 func (q *query) addTexts(f Filter) {
-	errorColumn := q.asBytes(`l.error`)
 	if f.Error != "" {
 		text := search.Literal(f.Error)
-		q.texts, q.rows = append(q.texts, text), append(q.rows, q.holds(errorColumn, text))
+		q.texts, q.rows = append(q.texts, text), append(q.rows, q.holds(q.asBytes(`l.error`), text))
 	}
 	if f.Search != "" {
 		text := search.Typed(f.Search)
-		inRecord := anyRecord(join(" OR ", q.holds("b.key", text), q.holds("b.value", text)))
-		q.texts, q.rows = append(q.texts, text), append(q.rows, concat(raw("("), q.holds(errorColumn, text), raw("OR"), inRecord, raw(")")))
+		q.texts, q.rows = append(q.texts, text), append(q.rows, q.holdsAnywhere(text))
 	}
 	if f.Key != "" {
 		q.key, q.rows = f.Key, append(q.rows, anyRecord(raw(`b.key = ?`, []byte(f.Key))))
 	}
+}
+
+// holdsAnywhere is true if the letter's error, key or value holds text.
+func (q *query) holdsAnywhere(text search.Text) fragment {
+	inRecord := anyRecord(join(" OR ", q.holds("b.key", text), q.holds("b.value", text)))
+	return concat(raw("("), q.holds(q.asBytes(`l.error`), text), raw("OR"), inRecord, raw(")"))
 }
 
 // asBytes returns a text column in the form that holds takes.

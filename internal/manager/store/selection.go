@@ -4,9 +4,11 @@ import (
 	"context"
 	"math"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spillway-streams/spillway/internal/manager/letter"
+	"github.com/spillway-streams/spillway/internal/manager/search"
 )
 
 // Selection is the letters that a job would take.
@@ -29,6 +31,10 @@ func (s *Store) selecting(ctx context.Context, selection Selection) (*query, err
 		q.states = stateCodes(selection.States)
 	} else if len(selection.States) > 0 {
 		q.rows = append(q.rows, in("l.state", stateCodes(selection.States)))
+	}
+	// A rule acts with nobody watching, so a space at the end of its text must not stand for more than a space.
+	if text := selection.Filter.Search; selection.Rule != nil && text != strings.TrimSpace(text) {
+		q.rows = append(q.rows, q.holdsAnywhere(search.Literal(text)))
 	}
 	if selection.UpTo != nil {
 		q.rows = append(q.rows, raw(`l.id <= ?`, *selection.UpTo))

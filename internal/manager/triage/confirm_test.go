@@ -25,6 +25,7 @@ func TestWhatIsConfirmedIsWhatWasShown(t *testing.T) {
 		"also for a client of an older release":  confirmsOnceWithoutToken,
 		"the target is that of the dry run":      keepsTarget,
 		"an edit cannot undo another":            editsConflict,
+		"a rule takes a space literally":         ruleTakesSpacesLiterally,
 		"a rule's job stops with the rule":       ruleJobStops,
 		"a rule says what it leaves out and why": ruleExplains,
 	})
@@ -185,6 +186,16 @@ func editsConflict(t *testing.T, open mt.Opener) {
 func (r *rig) saveRule(rule store.RuleSpec) {
 	mt.Check(r.t, r.Store.SaveFilter(r.t.Context(), "all", store.Filter{}, store.Cause{}))
 	mt.Check(r.t, r.Store.SaveRule(r.t.Context(), "again", rule, store.Cause{}))
+}
+
+func ruleTakesSpacesLiterally(t *testing.T, open mt.Opener) {
+	a, _ := replicas(t, open)
+	mt.Add(t, a.Store, mt.Streams(mt.Order(0, "order 42 is late"), "e"), mt.Streams(mt.Order(1, "order 42.5"), "e"))
+	filter := store.Filter{Search: "order 42 "}
+	mt.Check(t, a.Store.SaveFilter(t.Context(), "one", filter, store.Cause{}))
+	equal(t, "what a search finds", 2, len(mt.Must(a.Store.Select(t.Context(), store.Selection{Filter: filter}))(t)))
+	preview := mt.Must(a.DryRunRule(t.Context(), store.RuleSpec{Filter: "one", Work: store.Work{Action: store.Resend}}))(t)
+	equal(t, "what a rule takes", 1, preview.Count)
 }
 
 func ruleJobStops(t *testing.T, open mt.Opener) {
