@@ -134,16 +134,16 @@ func (k *checker) handler(at string, handler handlers.Handler, depth int) (lette
 
 // stream checks one stream's settings, once the app's are merged in.
 func (k *checker) stream(c *Config, plan *runner.Plan) {
-	name, policy := plan.Core.Graph.Name, &plan.Core.Policy
+	name, policy := plan.Engine.Graph.Name, &plan.Engine.Policy
 	for _, h := range handlersOf(policy) {
 		letters := new(checker).handler("", h.handler, 0) // Its own mistakes are reported where it was written.
 		k.unless(!letters || policy.DeadLetters != nil, "stream %q: Policy.%s dead-letters, but Policy.DeadLetters is not set", name, h.field)
 	}
 	k.unless(!c.StopOnFailure || !plan.RestartOnFail, "stream %q: OnFail is RestartStream, which StopOnFailure contradicts", name)
-	parks, concurrent := policy.Parking != nil && policy.Parking.MaxBytes > 0, plan.Core.Concurrency > 1
-	k.unless(!concurrent || !plan.Core.ExactlyOnce, "stream %q: Concurrency finishes records out of order, and ExactlyOnce commits them in order; choose one", name)
+	parks, concurrent := policy.Parking != nil && policy.Parking.MaxBytes > 0, plan.Engine.Concurrency > 1
+	k.unless(!concurrent || !plan.Engine.ExactlyOnce, "stream %q: Concurrency finishes records out of order, and ExactlyOnce commits them in order; choose one", name)
 	k.unless(!concurrent || !parks, "stream %q: Concurrency and Policy.Parking both let other keys pass a retry; choose one", name)
-	for _, node := range plan.Core.Graph.Nodes(graph.ToSink) {
+	for _, node := range plan.Engine.Graph.Nodes(graph.ToSink) {
 		k.unless(!node.Sink.InOffsetOrder || !parks, "stream %q: Policy.Parking reorders records, and the sink of node %q needs them in offset order", name, node.Name)
 		k.unless(!node.Sink.InOffsetOrder || !concurrent, "stream %q: Concurrency reorders records, and the sink of node %q needs them in offset order", name, node.Name)
 	}
@@ -153,7 +153,7 @@ func (k *checker) stream(c *Config, plan *runner.Plan) {
 		err := names.CheckTopic(spec.Name)
 		k.unless(err == nil || (names.CheckTopic(c.AppID) != nil && strings.HasPrefix(spec.Name, c.AppID+".")), "stream %q: %q is no topic name: %v", name, spec.Name, err)
 		k.unless(spec.Partitions >= 0 && spec.Replicas >= 0, "stream %q: topic %q has a negative Partitions or Replicas", name, spec.Name)
-		k.unless(spec.Name != plan.Core.Graph.Topic(), "stream %q reads %q, so it cannot also keep letters, parked or redriven records there", name, spec.Name)
+		k.unless(spec.Name != plan.Engine.Graph.Topic(), "stream %q reads %q, so it cannot also keep letters, parked or redriven records there", name, spec.Name)
 	}
 }
 
@@ -161,7 +161,7 @@ func (k *checker) stream(c *Config, plan *runner.Plan) {
 func (k *checker) sharing(plans []runner.Plan) {
 	groups, uses := map[string]string{}, map[string]int{}
 	for _, plan := range plans {
-		env := plan.Core.Env
+		env := plan.Engine.Env
 		k.unless(groups[env.Group] == "", "streams %q and %q both have the group %q", groups[env.Group], env.Stream, env.Group)
 		groups[env.Group] = env.Stream
 		uses[env.Topic]++
@@ -170,7 +170,7 @@ func (k *checker) sharing(plans []runner.Plan) {
 		}
 	}
 	for _, plan := range plans {
-		policy, name := &plan.Core.Policy, plan.Core.Env.Stream
+		policy, name := &plan.Engine.Policy, plan.Engine.Env.Stream
 		if p := policy.Parking; p != nil {
 			k.unless(uses[p.Topic] <= 1, "stream %q: parking topic %q has another use; each stream needs its own", name, p.Topic)
 		}

@@ -92,7 +92,7 @@ func (k *checker) clientCanRun(c *Config, plan *runner.Plan) {
 		return
 	}
 	const why = "needs transactions, which Spillway does not run on sarama; turn it off, or leave Client nil for the default client"
-	name, parking := plan.Core.Env.Stream, plan.Core.Policy.Parking
-	k.unless(!plan.Core.ExactlyOnce, "stream %q: ExactlyOnce %s", name, why)
+	name, parking := plan.Engine.Env.Stream, plan.Engine.Policy.Parking
+	k.unless(!plan.Engine.ExactlyOnce, "stream %q: ExactlyOnce %s", name, why)
 	k.unless(parking == nil || parking.MaxBytes <= 0, "stream %q: Policy.Parking %s", name, why)
 }

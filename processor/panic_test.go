@@ -24,7 +24,7 @@ func TestAPanicInTheEngineStopsOnlyItsStream(t *testing.T) {
 	})
 	var broken atomic.Bool
 	app := startChanged(t, c, topo, processor.Config{}, func(app *processor.App) {
-		cfg := &(*runner.App)(app).Streams()[0].Plan.Core
+		cfg := &(*runner.App)(app).Streams()[0].Plan.Engine
 		// The clock stands in for any of the engine's own code, since it is read under the stream's lock.
 		cfg.Now = func() time.Time {
 			if broken.CompareAndSwap(true, false) {

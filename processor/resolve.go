@@ -69,7 +69,7 @@ func (c *Config) plan(stream *graph.Stream, logger *slog.Logger) runner.Plan {
 		commitInterval = 100 * time.Millisecond
 	}
 	return runner.Plan{
-		Core: engine.Config{
+		Engine: engine.Config{
 			Graph: stream, Env: env, Policy: rules, HaltPartition: mode == HaltPartition,
 			TypeHeader: cmp.Or(c.TypeHeader, "message-type"), TypeOf: c.MessageType, BufferBytes: bufferBytes,
 			ExactlyOnce: exactlyOnce, Concurrency: cmp.Or(own.Concurrency, c.Concurrency), Hash: hash,

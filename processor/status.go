@@ -83,9 +83,9 @@ func (a *App) Status() Status {
 	var status Status
 	for _, s := range a.inner().Streams() {
 		state, cause, since := s.Monitor.Status()
-		env := &s.Plan.Core.Env
+		env := &s.Plan.Engine.Env
 		stream := StreamStatus{Name: env.Stream, Topic: env.Topic, Group: env.Group, State: State(state), Since: since, Cause: cause}
-		for _, p := range s.Plan.Core.Tally.Progress() {
+		for _, p := range s.Plan.Engine.Tally.Progress() {
 			stream.Partitions = append(stream.Partitions, PartitionStatus{
 				Topic: p.Partition.Topic, Partition: p.Partition.Number, Committed: p.Committed, Lag: p.Lag,
 				Pending: p.Pending, Parked: p.Parked, Halted: p.Halted, Cause: p.Cause,

@@ -121,7 +121,8 @@ func (m *Manager) open(ctx context.Context, options Options) (err error) {
 		return fmt.Errorf("store the file's filters and rules: %w", err)
 	}
 
-	if m.meters = options.Meters; m.meters == nil {
+	m.meters = options.Meters
+	if m.meters == nil {
 		if err := m.openMeters(ctx); err != nil {
 			return err
 		}

@@ -78,14 +78,14 @@ func (a *App) Instrument(meters metric.MeterProvider) error {
 	sources := make([]instruments.Source, len(a.streams))
 	for i, s := range a.streams {
 		sources[i] = instruments.Source{
-			App: a.options.AppID, Stream: s.Name(), Group: s.Plan.Core.Env.Group, Topic: s.Plan.Core.Env.Topic,
-			Tally: s.Plan.Core.Tally, States: stateNames, Now: s.Plan.Core.Now,
+			App: a.options.AppID, Stream: s.Name(), Group: s.Plan.Engine.Env.Group, Topic: s.Plan.Engine.Env.Topic,
+			Tally: s.Plan.Engine.Tally, States: stateNames, Now: s.Plan.Engine.Now,
 			State: func() string { state, _, _ := s.Monitor.Status(); return string(state) },
 		}
 	}
 	samplers, err := instruments.Register(meters, sources)
 	for i, sample := range samplers {
-		a.streams[i].Plan.Core.Sample = sample
+		a.streams[i].Plan.Engine.Sample = sample
 	}
 	return err
 }

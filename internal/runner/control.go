@@ -27,12 +27,12 @@ func (s *Stream) SetPaused(paused bool) {
 func (s *Stream) Restart() error {
 	return s.command(func(x *session) error {
 		if !x.engine.Unhalt() {
-			s.Plan.Core.Tolerance.Reset()
+			s.Plan.Engine.Tolerance.Reset()
 			x.end(ending{})
 		}
 		return nil
 	}, func(*handlers.Failure) error {
-		s.Plan.Core.Tolerance.Reset()
+		s.Plan.Engine.Tolerance.Reset()
 		return nil
 	})
 }
@@ -44,7 +44,7 @@ func (s *Stream) Skip(partition int32, offset int64) error {
 	}
 	return s.command(
 		func(x *session) error { return x.engine.Skip(partition, offset) },
-		func(f *handlers.Failure) error { return s.Plan.Core.Decisions.SkipFailed(f, partition, offset) })
+		func(f *handlers.Failure) error { return s.Plan.Engine.Decisions.SkipFailed(f, partition, offset) })
 }
 
 // command calls live if a session is running. Otherwise, if one is ending or none has begun, it
@@ -85,7 +85,7 @@ func (s *Stream) takeRestart() bool {
 
 // CanSkip says why the stream can skip nothing, if that is so.
 func (s *Stream) CanSkip() error {
-	if s.Plan.Core.Policy.DeadLetters == nil {
+	if s.Plan.Engine.Policy.DeadLetters == nil {
 		return fmt.Errorf("stream %q has no Policy.DeadLetters, so a skipped record would be lost", s.Name())
 	}
 	return nil

@@ -22,7 +22,7 @@ const revokeTimeout = 5 * time.Second
 type member struct{ *session }
 
 func (m member) Joined() {
-	m.stream.Plan.Core.Tally.Rebalances.Add(1)
+	m.stream.Plan.Engine.Tally.Rebalances.Add(1)
 	m.with(func() { m.joined, m.outages[joining] = true, nil })
 }
 
@@ -46,7 +46,7 @@ func (m member) Revoked(partitions []kafka.Partition) {
 		left, dropped := m.handOver(m.ctx, partitions, time.Time{}, now.Add(revokeTimeout), now.Add(revokeTimeout+kafka.RequestTimeout))
 		<-m.draining
 		if left.InProgress > 0 && dropped {
-			m.stream.Plan.Core.Env.Logger.Warn("partitions were handed over with work in progress, which their next owner will repeat", "unconfirmed", left.InProgress)
+			m.stream.Plan.Engine.Env.Logger.Warn("partitions were handed over with work in progress, which their next owner will repeat", "unconfirmed", left.InProgress)
 		}
 		if dropped {
 			m.commits.cancelOutdated()
@@ -184,6 +184,6 @@ func (m member) position(partition kafka.Partition, committed int64, offsets kaf
 		position = offsets.Stable
 	}
 	err = errinfo.Plain(fmt.Errorf("%w; going on from %d, which passes over %d offsets", err, position, max(position-committed, 0)))
-	s.Monitor.Report(s.Plan.Core.Incident(handlers.ClassUnknown, err), handlers.Continue())
+	s.Monitor.Report(s.Plan.Engine.Incident(handlers.ClassUnknown, err), handlers.Continue())
 	return position, nil
 }

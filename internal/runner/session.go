@@ -120,7 +120,7 @@ func (x *session) open(ctx context.Context) error {
 
 // configure completes the subscription and the engine's settings with what the cluster and the client say.
 func (x *session) configure() engine.Config {
-	cfg, t := x.stream.Plan.Core, &x.topics
+	cfg, t := x.stream.Plan.Engine, &x.topics
 	cfg.Env.Producer, cfg.Seed = &produce.SinkProducer{Client: x.client}, rand.Uint64()
 	cfg.Inputs, cfg.Parking, cfg.ParkingLimit = t.inputs, t.parking, t.parkingLimit
 	x.subscription = kafka.Subscription{Group: cfg.Env.Group, Topics: t.inputs, SizeLimits: map[string]int{t.parking.Name: t.parkingLimit}}
@@ -204,7 +204,7 @@ func (x *session) failOnPanic(value any) {
 	if value == nil || x.panicked {
 		return
 	}
-	cfg := &x.stream.Plan.Core
+	cfg := &x.stream.Plan.Engine
 	cfg.Env.Logger.Error("Spillway panicked; please report this", "stack", string(debug.Stack()))
 	err := fmt.Errorf("%w in Spillway itself, which stopped the stream at its last commit: %v", handlers.ErrPanic, value)
 	x.panicked = true
@@ -236,7 +236,7 @@ func (x *session) noteResult(during activity, err error) {
 		x.with(func() { x.outages[during] = nil })
 		return
 	}
-	f, decision, change := x.stream.Plan.Core.Incident(handlers.ClassOf(err), err), handlers.Retry(0), func() {}
+	f, decision, change := x.stream.Plan.Engine.Incident(handlers.ClassOf(err), err), handlers.Retry(0), func() {}
 	switch {
 	case f.Class == handlers.ClassFatal || f.Class == handlers.ClassBadRecord:
 		f.Class, decision, change = handlers.ClassFatal, handlers.Fail(), func() { x.end(ending{failure: f}) }

@@ -29,8 +29,8 @@ const (
 
 // Plan is one stream's settings, with every default filled in.
 type Plan struct {
-	// Core lacks what only the cluster can say, and Env.Producer.
-	Core          engine.Config
+	// Engine lacks what only the cluster can say, and Env.Producer.
+	Engine        engine.Config
 	Dial          func() (kafka.Client, error)
 	Topics        []handlers.TopicSpec
 	StartAtEnd    bool
@@ -59,16 +59,16 @@ type Stream struct {
 
 func newStream(a *App, plan Plan) *Stream {
 	s := &Stream{Plan: plan, app: a, runID: fmt.Sprintf("%016x", rand.Uint64()), restart: make(chan struct{}, 1)}
-	s.Monitor = newMonitor(&a.options, &s.Plan.Core)
+	s.Monitor = newMonitor(&a.options, &s.Plan.Engine)
 	return s
 }
 
 // Name returns the stream's name.
-func (s *Stream) Name() string { return s.Plan.Core.Graph.Name }
+func (s *Stream) Name() string { return s.Plan.Engine.Graph.Name }
 
 // ReportFailureToStart reports an error from before the first record, and returns it as the stream's failure.
 func (s *Stream) ReportFailureToStart(err error) *handlers.Failure {
-	f := s.Plan.Core.Incident(handlers.ClassFatal, errinfo.Plain(err)) // No record has been read, so the text cannot quote one.
+	f := s.Plan.Engine.Incident(handlers.ClassFatal, errinfo.Plain(err)) // No record has been read, so the text cannot quote one.
 	s.Monitor.Report(f, handlers.Fail())
 	return f
 }
@@ -81,7 +81,7 @@ func (s *Stream) retryOutages(ctx context.Context, waiting func(*handlers.Failur
 		if ctx.Err() != nil || handlers.ClassOf(err) != handlers.ClassOutage {
 			return cmp.Or(ctx.Err(), err)
 		}
-		f, delay := s.Plan.Core.Incident(handlers.ClassOutage, err), backoff.Jittered(100*time.Millisecond, 5*time.Second, tries)
+		f, delay := s.Plan.Engine.Incident(handlers.ClassOutage, err), backoff.Jittered(100*time.Millisecond, 5*time.Second, tries)
 		f.Attempt = tries
 		s.Monitor.Report(f, handlers.Retry(delay))
 		waiting(f)
@@ -97,7 +97,7 @@ func RestartDelay(count int) time.Duration { return backoff.Jittered(time.Second
 // run runs sessions until the app stops or the stream fails for good, and reports which.
 func (s *Stream) run(ctx context.Context) (failed bool) {
 	for early := 1; ; early++ {
-		commits := &s.Plan.Core.Tally.Commits
+		commits := &s.Plan.Engine.Tally.Commits
 		began, before := time.Now(), commits.Load()
 		end := s.runSession(ctx)
 		// A stream that makes progress between rejoins is in no loop, and need not wait ever longer.

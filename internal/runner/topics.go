@@ -42,7 +42,7 @@ type topics struct {
 
 // ensureTopics checks the topics that the stream needs, and creates those of its own that are missing.
 func ensureTopics(ctx context.Context, admin kafka.Admin, plan *Plan) (t topics, err error) {
-	cfg := &plan.Core
+	cfg := &plan.Engine
 	source, err := findUserTopics(ctx, admin, cfg.Graph)
 	if err != nil {
 		return t, err

@@ -32,7 +32,8 @@ func variable(name string) string { return strings.TrimSpace(os.Getenv(name)) }
 
 // otlpVariable returns the setting for metrics, or else the one for all signals, and its name.
 func otlpVariable(suffix string) (name, value string) {
-	if name = "OTEL_EXPORTER_OTLP_METRICS_" + suffix; variable(name) == "" {
+	name = "OTEL_EXPORTER_OTLP_METRICS_" + suffix
+	if variable(name) == "" {
 		name = "OTEL_EXPORTER_OTLP_" + suffix
 	}
 	return name, variable(name)
@@ -72,7 +73,8 @@ func (env *environment) mistake(format string, args ...any) {
 // place, or without credentials.
 func (env *environment) readOTLP() {
 	name, protocol := otlpVariable("PROTOCOL")
-	if env.otlp = cmp.Or(strings.ToLower(protocol), protocolHTTP); env.otlp != protocolHTTP && env.otlp != protocolGRPC {
+	env.otlp = cmp.Or(strings.ToLower(protocol), protocolHTTP)
+	if env.otlp != protocolHTTP && env.otlp != protocolGRPC {
 		env.mistake("%s is %q; use %s or %s", name, protocol, protocolHTTP, protocolGRPC)
 	}
 	if name, endpoint := otlpVariable("ENDPOINT"); endpoint != "" {

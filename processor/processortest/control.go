@@ -34,7 +34,7 @@ func (d *Driver) Restart(stream string) {
 	}
 	if s := d.stream(stream); s.member == nil || !s.member.Unhalt() {
 		s.finish()
-		s.Plan.Core.Tolerance.Reset()
+		s.Plan.Engine.Tolerance.Reset()
 		s.start()
 	}
 	d.settle()
@@ -52,7 +52,7 @@ func (d *Driver) Skip(stream string, partition int32, offset int64) error {
 	case s.member != nil:
 		err = s.member.Skip(partition, offset)
 	default:
-		if err = s.Plan.Core.Decisions.SkipFailed(s.failure, partition, offset); err == nil {
+		if err = s.Plan.Engine.Decisions.SkipFailed(s.failure, partition, offset); err == nil {
 			s.start()
 		}
 	}

@@ -100,7 +100,7 @@ func (d *Driver) Send(records ...record.Record) {
 	d.t.Helper()
 	for _, r := range records {
 		if r.Topic == "" && len(d.streams) == 1 {
-			r.Topic = d.streams[0].Plan.Core.Env.Topic
+			r.Topic = d.streams[0].Plan.Engine.Env.Topic
 		}
 		if !d.isRead(r.Topic) || r.Partition < 0 {
 			d.t.Fatalf("processortest: no stream reads partition %d of topic %q", r.Partition, r.Topic)
@@ -133,7 +133,7 @@ func (d *Driver) Status() processor.Status { return d.app.Status() }
 // The driver commits whenever it can.
 func (d *Driver) Committed(stream string, partition int32) int64 {
 	d.t.Helper()
-	env := &d.stream(stream).Plan.Core.Env
+	env := &d.stream(stream).Plan.Engine.Env
 	return d.broker.Committed(env.Group, kafka.Partition{Topic: env.Topic, Number: partition}).At
 }
 
@@ -142,8 +142,8 @@ func (d *Driver) Crash() {
 	d.t.Helper()
 	for _, s := range d.streams {
 		s.discard()
-		s.Plan.Core.Tolerance.Reset()
-		s.Plan.Core.Decisions = &engine.Decisions{}
+		s.Plan.Engine.Tolerance.Reset()
+		s.Plan.Engine.Decisions = &engine.Decisions{}
 		s.start()
 	}
 	d.stopped = false

@@ -34,7 +34,7 @@ func (d *Driver) Inject(fault Fault) (remove func()) {
 	d.t.Helper()
 	inNodes := slices.Contains([]handlers.Stage{handlers.StageDeserialize, handlers.StageProcess, handlers.StageSerialize}, fault.Stage)
 	hasNode := func(s *stream) bool {
-		return slices.ContainsFunc(s.Plan.Core.Graph.Nodes(""), func(n *graph.Node) bool { return n.Name == fault.Node })
+		return slices.ContainsFunc(s.Plan.Engine.Graph.Nodes(""), func(n *graph.Node) bool { return n.Name == fault.Node })
 	}
 	switch {
 	case !inNodes && fault.Stage != handlers.StageProduce && fault.Stage != handlers.StageDeadLetter:

@@ -28,7 +28,7 @@ type stream struct {
 }
 
 func newStream(d *Driver, inner *runner.Stream) *stream {
-	s, cfg := &stream{Stream: inner, d: d, letterTopics: map[string]bool{}}, &inner.Plan.Core
+	s, cfg := &stream{Stream: inner, d: d, letterTopics: map[string]bool{}}, &inner.Plan.Engine
 	cfg.Inputs = []kafka.Topic{d.broker.LookUp(cfg.Env.Topic)}
 	if cfg.Policy.Redrive != nil {
 		cfg.Inputs = append(cfg.Inputs, d.broker.LookUp(cfg.Policy.Redrive.Topic))
@@ -45,7 +45,7 @@ func newStream(d *Driver, inner *runner.Stream) *stream {
 
 func (s *stream) start() {
 	s.Monitor.Set(runner.Starting, nil)
-	s.member, s.failure, s.wake = enginetest.Start(s.d.broker, s.Plan.Core, enginetest.Faults{Produce: s.produce}), nil, time.Time{}
+	s.member, s.failure, s.wake = enginetest.Start(s.d.broker, s.Plan.Engine, enginetest.Faults{Produce: s.produce}), nil, time.Time{}
 	if s.paused {
 		s.member.Pause()
 	}
@@ -58,7 +58,7 @@ func (s *stream) start() {
 		s.fail(s.ReportFailureToStart(err))
 		return
 	}
-	f := s.Plan.Core.Incident(handlers.ClassOutage, errinfo.Plain(err))
+	f := s.Plan.Engine.Incident(handlers.ClassOutage, errinfo.Plain(err))
 	s.Monitor.Report(f, handlers.Retry(time.Second))
 	s.Monitor.Set(runner.Waiting, f)
 	s.wake = s.d.Now().Add(time.Second)
@@ -108,7 +108,7 @@ func (s *stream) carryOut() (busy bool) {
 // fetch assigns new partitions, and delivers some records of each if there is room.
 func (s *stream) fetch() (busy bool) {
 	const maxRecords = 256
-	inputs, most := s.Plan.Core.Inputs, int32(0)
+	inputs, most := s.Plan.Engine.Inputs, int32(0)
 	for i, topic := range inputs {
 		// A task needs its partition of the source, even if only the redrive topic has records for it.
 		most = max(most, s.d.broker.LookUp(topic.Name).Partitions)

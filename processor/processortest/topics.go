@@ -32,5 +32,5 @@ func (d *Driver) Output(topic string) []record.Record {
 }
 
 func (d *Driver) isRead(topic string) bool {
-	return slices.ContainsFunc(d.streams, func(s *stream) bool { return slices.Contains(kafka.Names(s.Plan.Core.Inputs), topic) })
+	return slices.ContainsFunc(d.streams, func(s *stream) bool { return slices.Contains(kafka.Names(s.Plan.Engine.Inputs), topic) })
 }

@@ -56,7 +56,8 @@ func seriesOf(m measure, layers map[layer][]int64) []web.Series {
 	var all []web.Series
 	if known, found := standing[m]; found {
 		for _, series := range known {
-			if series.Values = layers[layer{m, series.Label}]; series.Values != nil {
+			series.Values = layers[layer{m, series.Label}]
+			if series.Values != nil {
 				series.Label = web.Words(series.Label)
 				all = append(all, series)
 			}

@@ -69,7 +69,7 @@ func (h *handler) control(w http.ResponseWriter, r *http.Request, action string,
 	if action == "skip" {
 		attrs = append(attrs, slog.Int("partition", int(o.partition)), slog.Int64("offset", o.offset))
 	}
-	s.Plan.Core.Env.Logger.LogAttrs(r.Context(), slog.LevelInfo, "an operator acted", attrs...)
+	s.Plan.Engine.Env.Logger.LogAttrs(r.Context(), slog.LevelInfo, "an operator acted", attrs...)
 	answer(w, http.StatusAccepted, fmt.Sprintf("stream %q will %s", o.stream, action))
 }
 

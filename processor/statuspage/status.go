@@ -122,14 +122,14 @@ func readStatus(streams []*stream) *status {
 	all := &status{Version: formatVersion, Ready: true}
 	for _, s := range streams {
 		one := s.status()
-		all.App, all.Ready, all.Streams = s.Plan.Core.Env.App, all.Ready && one.Ready, append(all.Streams, one)
+		all.App, all.Ready, all.Streams = s.Plan.Engine.Env.App, all.Ready && one.Ready, append(all.Streams, one)
 	}
 	return all
 }
 
 func (s *stream) status() *streamStatus {
 	state, cause, since := s.Monitor.Status()
-	env := &s.Plan.Core.Env
+	env := &s.Plan.Engine.Env
 	one := &streamStatus{
 		Name: s.Name(), Topic: env.Topic, Group: env.Group, State: state, Since: since.UTC(), Ready: s.ready(state),
 		Cause: s.cause(cause), figures: *s.figures(), Recent: []*failure{},
@@ -162,7 +162,7 @@ func shown(r runner.Recent) *failure {
 }
 
 func (s *stream) figures() *figures {
-	t := s.Plan.Core.Tally
+	t := s.Plan.Engine.Tally
 	f := &figures{
 		RetryQueue: t.RetryQueue.Load(), Rebalances: t.Rebalances.Load(), Commits: t.Commits.Load(), CommitFailures: t.CommitFailures.Load(),
 		ToleranceExceeded: t.ToleranceExceeded.Load(),
@@ -187,7 +187,7 @@ func (s *stream) figures() *figures {
 			Pending: p.Pending, Parked: p.Parked, Halted: p.Halted, Cause: s.cause(p.Cause),
 		}
 		if !p.Oldest.IsZero() {
-			one.PendingAge = s.Plan.Core.Now().Sub(p.Oldest).Seconds()
+			one.PendingAge = s.Plan.Engine.Now().Sub(p.Oldest).Seconds()
 		}
 		f.LagKnown = f.LagKnown && one.LagKnown
 		f.Lag, f.Parked, f.Partitions = f.Lag+p.Lag, f.Parked+int64(p.Parked), append(f.Partitions, one)
@@ -214,9 +214,9 @@ func countFailures(t *counters.Stream) []failureCount {
 
 // nodes returns the nodes, parents first.
 func (s *stream) nodes() []*node {
-	declared := s.Plan.Core.Graph.Nodes("")
+	declared := s.Plan.Engine.Graph.Nodes("")
 	nodes := make([]*node, len(declared))
-	for i, counts := range s.Plan.Core.Tally.Nodes(len(declared)) {
+	for i, counts := range s.Plan.Engine.Tally.Nodes(len(declared)) {
 		n := declared[i]
 		nodes[i] = &node{Name: n.Name, Kind: n.Kind, Edge: n.Edge, Topic: n.Topic, Records: counts.Arrivals, Failures: counts.Failures}
 	}

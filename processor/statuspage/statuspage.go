@@ -149,7 +149,7 @@ func (h *handler) choosing(serve func(http.ResponseWriter, *http.Request, []*str
 // ready holds through an outage, which every replica shares, but not before the first join: a
 // rollout must stop at a replica that has never reached its cluster.
 func (s *stream) ready(state runner.State) bool {
-	joined := s.Plan.Core.Tally.Rebalances.Load() > 0
+	joined := s.Plan.Engine.Tally.Rebalances.Load() > 0
 	return joined && (state == runner.Running || state == runner.Waiting || state == runner.Paused)
 }
 

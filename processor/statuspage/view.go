@@ -97,7 +97,7 @@ func (h *handler) view(query url.Values, streams []*stream) *view {
 	chosen := query["stream"]
 	which := max(0, slices.IndexFunc(periods[:], func(p period) bool { return p.name == query.Get("period") }))
 	v := &view{
-		App: streams[0].Plan.Core.Env.App, Self: href(chosen, which), Detailed: len(chosen) > 0, Operator: h.token != "",
+		App: streams[0].Plan.Engine.Env.App, Self: href(chosen, which), Detailed: len(chosen) > 0, Operator: h.token != "",
 		Tabs: []link{{Label: "All streams", Href: href(nil, which), Current: len(chosen) == 0}}, Charts: drawCharts(streams, which, time.Now()),
 	}
 	for i, p := range periods {

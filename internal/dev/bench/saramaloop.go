@@ -83,7 +83,8 @@ func (s saramaSplitter) ConsumeClaim(session sarama.ConsumerGroupSession, claim 
 				Headers: make([]sarama.RecordHeader, len(m.Headers)), Metadata: &unanswered,
 			}
 			for i, h := range m.Headers {
-				if output.Headers[i] = *h; string(h.Key) == typeHeader {
+				output.Headers[i] = *h
+				if string(h.Key) == typeHeader {
 					output.Topic = s.topics[string(h.Value)]
 				}
 			}
@@ -91,7 +92,8 @@ func (s saramaSplitter) ConsumeClaim(session sarama.ConsumerGroupSession, claim 
 			s.producer.Input() <- output
 			last = m
 		case <-ticker.C:
-			if unanswered.Wait(); last != nil && s.running.Err() == nil {
+			unanswered.Wait()
+			if last != nil && s.running.Err() == nil {
 				session.MarkMessage(last, "")
 				session.Commit()
 			}

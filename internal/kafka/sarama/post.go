@@ -45,11 +45,13 @@ func (p *producer) next(address string) []*queuedBatch {
 	defer p.mu.Unlock()
 	waiting, count := p.waiting[address], 0
 	for bytes := 0; count < len(waiting); count++ {
-		if bytes += waiting[count].slab.bytes; count > 0 && bytes > min(maxRequestBytes, int(sarama.MaxRequestSize)) {
+		bytes += waiting[count].slab.bytes
+		if count > 0 && bytes > min(maxRequestBytes, int(sarama.MaxRequestSize)) {
 			break
 		}
 	}
-	if p.waiting[address] = waiting[count:]; count == 0 {
+	p.waiting[address] = waiting[count:]
+	if count == 0 {
 		delete(p.waiting, address)
 	}
 	return waiting[:count]
@@ -72,7 +74,8 @@ func (p *producer) request(address string, batches []*queuedBatch) {
 		})
 	}
 	for _, one := range batches {
-		if one.sent, one.err = sent, err; err == nil {
+		one.sent, one.err = sent, err
+		if err == nil {
 			one.err = resultOf(response.GetBlock(one.to.Topic, one.to.Number))
 		}
 		close(one.done)

@@ -52,7 +52,8 @@ func (c *Console) Run(ctx context.Context, env *Env) error {
 }
 
 func (c *Console) settings(env *Env) (s *config.Config, err error) {
-	if s = new(config.Config); c.Config != "" {
+	s = new(config.Config)
+	if c.Config != "" {
 		if s, err = config.Load(c.Config, env.Getenv); err != nil {
 			return nil, err
 		}

@@ -35,7 +35,8 @@ func table(rows [][]any) string {
 			if at, isTime := value.(time.Time); isTime {
 				value = at.UTC().Format(time.DateTime)
 			}
-			if cells[i] = names.Printable(strings.Join(strings.Fields(fmt.Sprint(value)), " ")); cells[i] == "" {
+			cells[i] = names.Printable(strings.Join(strings.Fields(fmt.Sprint(value)), " "))
+			if cells[i] == "" {
 				cells[i] = "-"
 			}
 		}

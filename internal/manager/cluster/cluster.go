@@ -176,7 +176,8 @@ func (c *Client) Produce(ctx context.Context, records []record.Record) []Result 
 			break
 		}
 		a := <-answers
-		if results[a.index] = a.Result; errors.Is(a.Err, kerr.UnknownTopicID) {
+		results[a.index] = a.Result
+		if errors.Is(a.Err, kerr.UnknownTopicID) {
 			c.client.PurgeTopicsFromProducing(records[a.index].Topic) // It was created anew.
 		} else if handlers.ClassOf(a.Err) == handlers.ClassOutage {
 			// franz-go refuses a partition that was added since its last look, and does not look again for that.

@@ -61,7 +61,8 @@ func (r *reader) fixedValue(node *yaml.Node, operation Operation) (value any) {
 	if node.Kind == yaml.ScalarNode && !isNull(node) && operation != SetField {
 		return node.Value // A header of 1.10 or 007 is that text, not the number that YAML reads.
 	}
-	if r.literal(node, map[*yaml.Node]bool{}); r.check(node, node.Decode(&value)) {
+	r.literal(node, map[*yaml.Node]bool{})
+	if r.check(node, node.Decode(&value)) {
 		_, err := expr.JSON(value)
 		r.check(node, err)
 	}

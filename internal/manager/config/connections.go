@@ -49,7 +49,8 @@ func (r *reader) tls(into **tls.Config) func(*yaml.Node) {
 		config := &tls.Config{MinVersion: tls.VersionTLS12}
 		if node.Kind == yaml.ScalarNode {
 			var on bool
-			if r.boolean(&on)(node); on {
+			r.boolean(&on)(node)
+			if on {
 				*into = config
 			}
 			return
@@ -88,7 +89,8 @@ func (r *reader) auth(node *yaml.Node, into *guard.Config) {
 		var t guard.Token
 		before := len(r.mistakes)
 		r.mapping(node, "a token", fields{"name": r.text(&t.Name), "role": parsed(r, &t.Role, guard.ParseRole), "token": r.secret(&t.Secret)})
-		if r.require(node, "a token", "name", "role", "token"); len(r.mistakes) == before {
+		r.require(node, "a token", "name", "role", "token")
+		if len(r.mistakes) == before {
 			r.check(node, into.AddToken(t))
 		}
 	}

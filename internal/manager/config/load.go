@@ -26,7 +26,8 @@ func Load(path string, getenv func(string) string) (*Config, error) {
 		return nil, fmt.Errorf("%s: it is empty", path)
 	default:
 		// What prepare refuses would only bring on other mistakes, which mislead.
-		if r.prepare(roots[0]); len(r.mistakes) == 0 {
+		r.prepare(roots[0])
+		if len(r.mistakes) == 0 {
 			config = r.config(roots[0])
 		}
 		if len(roots) > 1 {
@@ -54,13 +55,15 @@ func (r *reader) config(root *yaml.Node) *Config {
 			}
 		},
 		"listen": func(node *yaml.Node) {
-			if r.expanded(&c.Listen)(node); c.Listen != "" {
+			r.expanded(&c.Listen)(node)
+			if c.Listen != "" {
 				r.check(node, CheckAddress(c.Listen))
 			}
 		},
 		"tls": func(node *yaml.Node) {
 			before := len(r.mistakes)
-			if r.tls(&c.TLS)(node); c.TLS != nil && len(c.TLS.Certificates) == 0 && len(r.mistakes) == before {
+			r.tls(&c.TLS)(node)
+			if c.TLS != nil && len(c.TLS.Certificates) == 0 && len(r.mistakes) == before {
 				r.fail(node, "the server's tls needs cert_file and key_file")
 			} else if c.TLS != nil && (c.TLS.RootCAs != nil || c.TLS.ServerName != "") {
 				r.fail(node, "the server's tls takes only cert_file and key_file")

@@ -74,7 +74,8 @@ var leadingZero = regexp.MustCompile(`^[-+]?0[0-9_]+$`)
 
 // literal keeps YAML from making other data of a field's value than was written.
 func (r *reader) literal(node *yaml.Node, seen map[*yaml.Node]bool) {
-	if node = resolved(node); seen[node] {
+	node = resolved(node)
+	if seen[node] {
 		return
 	}
 	seen[node] = true

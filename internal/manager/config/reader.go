@@ -54,7 +54,8 @@ func (r *reader) check(at *yaml.Node, err error) bool {
 // entries visits each key and value of a mapping.
 func (r *reader) entries(node *yaml.Node, what string, visit func(key, value *yaml.Node)) {
 	const maxVisits = 100_000
-	if node = resolved(node); node.Kind != yaml.MappingNode {
+	node = resolved(node)
+	if node.Kind != yaml.MappingNode {
 		if !isNull(node) {
 			r.fail(node, "%s must be a mapping of name: value", what)
 		}
@@ -63,7 +64,8 @@ func (r *reader) entries(node *yaml.Node, what string, visit func(key, value *ya
 	seen := map[string]int{}
 	for pair := range slices.Chunk(node.Content, 2) {
 		key := pair[0]
-		if r.visits++; r.visits >= maxVisits {
+		r.visits++
+		if r.visits >= maxVisits {
 			if r.visits == maxVisits {
 				r.fail(key, "the file has more than %d settings", maxVisits)
 			}
@@ -134,7 +136,8 @@ const takesNoVariable = "this setting takes no ${NAME}; write the value itself"
 // text reads a name that is taken as it is written.
 func (r *reader) text(into *string) func(*yaml.Node) {
 	return func(node *yaml.Node) {
-		if *into, _ = r.scalar(node); variable.MatchString(*into) {
+		*into, _ = r.scalar(node)
+		if variable.MatchString(*into) {
 			r.fail(node, takesNoVariable)
 		}
 	}
@@ -194,7 +197,8 @@ func (r *reader) list(into *[]string, check func(string) error) func(*yaml.Node)
 			var text string
 			r.expanded(&text)(item)
 			for value := range strings.SplitSeq(text, ",") {
-				if value = strings.TrimSpace(value); value != "" && (check == nil || r.check(item, check(value))) {
+				value = strings.TrimSpace(value)
+				if value != "" && (check == nil || r.check(item, check(value))) {
 					*into = append(*into, value)
 				}
 			}
@@ -205,7 +209,8 @@ func (r *reader) list(into *[]string, check func(string) error) func(*yaml.Node)
 // path reads a file's name, which is relative to the configuration's own.
 func (r *reader) path(into *string) func(*yaml.Node) {
 	return func(node *yaml.Node) {
-		if r.expanded(into)(node); strings.HasPrefix(*into, "~/") || strings.HasPrefix(*into, `~\`) {
+		r.expanded(into)(node)
+		if strings.HasPrefix(*into, "~/") || strings.HasPrefix(*into, `~\`) {
 			r.fail(node, "only a shell knows ~; write ${HOME}")
 			*into = ""
 		} else if *into != "" && !filepath.IsAbs(*into) {

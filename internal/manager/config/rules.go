@@ -74,7 +74,8 @@ func (r *reader) rule(node *yaml.Node, w *Workflow, c *Config) {
 		"max_resends": parsed(r, &rule.MaxResends, count), "to": r.text(&rule.To), "to_source": r.boolean(&rule.ToSource),
 		"fetch_missing": r.boolean(&rule.FetchMissing),
 	})
-	if r.require(node, "a rule", "name", "filter", "action"); len(r.mistakes) > before {
+	r.require(node, "a rule", "name", "filter", "action")
+	if len(r.mistakes) > before {
 		return
 	}
 	if _, taken := c.Rules[ruleName]; taken {

@@ -95,7 +95,8 @@ func culprit(at *token.Token) *token.Token {
 		case token.SequenceEndType, token.MappingEndType:
 			closed++
 		case token.SequenceStartType, token.MappingStartType:
-			if closed--; closed < 0 {
+			closed--
+			if closed < 0 {
 				return t
 			}
 		}

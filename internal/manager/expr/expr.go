@@ -125,7 +125,8 @@ func native(value ref.Val, budget *int) (any, error) {
 	if text, ok := value.(types.String); ok {
 		*budget -= len(text) / 10
 	}
-	if *budget--; *budget < 0 {
+	*budget--
+	if *budget < 0 {
 		return nil, errors.New("cost limit exceeded: the result is too large")
 	}
 	switch v := value.(type) {

@@ -79,7 +79,8 @@ const (
 
 // AddToken refuses a token that is easy to guess, or that could be taken for another.
 func (c *Config) AddToken(t Token) error {
-	if t.Secret = strings.TrimSpace(t.Secret); len(t.Secret) < minSecret {
+	t.Secret = strings.TrimSpace(t.Secret)
+	if len(t.Secret) < minSecret {
 		return fmt.Errorf("the token of %s must have at least %d characters", t.Name, minSecret)
 	}
 	if at := slices.IndexFunc(c.Tokens, func(other Token) bool { return other.Secret == t.Secret }); at >= 0 {

@@ -134,7 +134,8 @@ func (in *Ingester) Sources() []Source {
 func (in *Ingester) watch(source Source, status func() (state, detail string)) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	if in.sources[source] = status; status == nil {
+	in.sources[source] = status
+	if status == nil {
 		delete(in.sources, source)
 	}
 }

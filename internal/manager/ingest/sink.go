@@ -84,7 +84,8 @@ func (w *writer) Flush(ctx context.Context) error {
 	traits := w.newTraitReader(w.workflow)
 	batch := w.prepare(ctx, traits)
 	clear(w.batch)
-	if w.batch = w.batch[:0]; len(batch) == 0 {
+	w.batch = w.batch[:0]
+	if len(batch) == 0 {
 		return nil
 	}
 	stored, err := w.Store.Add(ctx, batch)

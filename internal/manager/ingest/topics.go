@@ -30,7 +30,8 @@ func (in *Ingester) readTopics(ctx context.Context) {
 			if handlers.ClassOf(err) == handlers.ClassFatal {
 				state = Failed
 			}
-			if in.reportAbsent(running, state, err.Error()); ctx.Err() == nil && len(running) == 0 {
+			in.reportAbsent(running, state, err.Error())
+			if ctx.Err() == nil && len(running) == 0 {
 				in.Logger.Warn("will try again", "task", "list topics", "error", err)
 			}
 			continue

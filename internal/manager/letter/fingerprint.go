@@ -94,7 +94,8 @@ func enclosed(text string) int {
 		case '\\':
 			i++
 		case end:
-			if depth--; depth == 0 {
+			depth--
+			if depth == 0 {
 				return i + 1
 			}
 		case open:

@@ -203,7 +203,8 @@ func (f *framework) find(list []zerocopy.Header, keys ...string) []byte {
 		var value []byte
 		for _, h := range list {
 			if h.Key == key && key != "" {
-				if value = h.Value; f.prepends {
+				value = h.Value
+				if f.prepends {
 					break
 				}
 			}

@@ -71,7 +71,8 @@ func (s *site) causes(w http.ResponseWriter, r *http.Request) error {
 		workflows[workflow.Name] = true
 	}
 	for _, total := range totals {
-		if workflows[total.Workflow] = true; page.Workflow == "" || page.Workflow == total.Workflow {
+		workflows[total.Workflow] = true
+		if page.Workflow == "" || page.Workflow == total.Workflow {
 			byState[total.State] += total.Count
 		}
 	}
@@ -104,7 +105,8 @@ func (p *causesPage) draw(line store.Timeline, filter store.Filter) {
 	rest := make([]int64, line.Steps)
 	for fingerprint, counts := range line.Causes {
 		for step, n := range counts {
-			if p.InSpan += n; !coloured[fingerprint] {
+			p.InSpan += n
+			if !coloured[fingerprint] {
 				rest[step] += n
 			}
 		}

@@ -49,18 +49,21 @@ func formatHeaders(headers record.Headers) string {
 func parseHeaders(text string) ([]triage.Header, error) {
 	headers := []triage.Header{}
 	for i, line := range strings.Split(text, "\n") {
-		if line = strings.TrimSpace(line); line == "" {
+		line = strings.TrimSpace(line)
+		if line == "" {
 			continue
 		}
 		var err error
 		name, value, found := strings.Cut(line, ":")
-		if name = strings.TrimSpace(name); line[0] == '"' {
+		name = strings.TrimSpace(name)
+		if line[0] == '"' {
 			name, _ = strconv.QuotedPrefix(line) // Unquote reports what is wrong.
 			value, found = strings.CutPrefix(line[len(name):], ":")
 			name, err = strconv.Unquote(name)
 		}
 		header := triage.Header{Key: name}
-		if value = strings.TrimSpace(value); value != "null" {
+		value = strings.TrimSpace(value)
+		if value != "null" {
 			if err == nil && strings.HasPrefix(value, `"`) {
 				value, err = strconv.Unquote(value)
 			}

@@ -70,9 +70,11 @@ func (s *site) job(w http.ResponseWriter, r *http.Request) (err error) {
 	}
 	id := strconv.FormatInt(page.ID, 10)
 	// The page of a large job that is still running is refreshed too often to count its letters.
-	if page.Counted = page.Action == store.Resend && (!page.Active() || page.Total <= 20_000); page.Counted {
+	page.Counted = page.Action == store.Resend && (!page.Active() || page.Total <= 20_000)
+	if page.Counted {
 		summary, err := s.Store.Summarise(ctx, store.Filter{Job: []string{id}, State: []string{"failed_again"}}, 0)
-		if page.FailedAgain = summary.Total; err != nil {
+		page.FailedAgain = summary.Total
+		if err != nil {
 			return err
 		}
 	}

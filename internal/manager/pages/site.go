@@ -191,7 +191,8 @@ func address(path string, base url.Values, pairs ...string) string {
 		values[name] = list
 	}
 	for pair := range slices.Chunk(pairs, 2) {
-		if values.Set(pair[0], pair[1]); pair[1] == "" {
+		values.Set(pair[0], pair[1])
+		if pair[1] == "" {
 			values.Del(pair[0])
 		}
 	}

@@ -45,7 +45,8 @@ func encodeTraits(traits map[string]string) string {
 func (s *Store) Add(ctx context.Context, batch []Incoming) (added int, err error) {
 	err = s.write(ctx, func(tx *txn) error {
 		fresh, err := tx.unseen(ctx, slices.Clone(batch))
-		if added = len(fresh); err != nil || added == 0 {
+		added = len(fresh)
+		if err != nil || added == 0 {
 			return err
 		}
 		if err := tx.store(ctx, fresh); err != nil {

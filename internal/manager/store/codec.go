@@ -44,7 +44,8 @@ func decodeHeaders(data []byte) (record.Headers, error) {
 			if n <= 0 || length > int64(len(data)-n) {
 				return record.Headers{}, damaged
 			}
-			if data = data[n:]; length >= 0 {
+			data = data[n:]
+			if length >= 0 {
 				parts[i], data = data[:length:length], data[length:]
 			}
 		}
@@ -88,7 +89,8 @@ func (s scanner[T]) Scan(value any) error {
 // asTime leaves the zero time for 0.
 func asTime(into *time.Time) any {
 	return scanner[int64](func(ms int64) error {
-		if *into = (time.Time{}); ms != 0 {
+		*into = (time.Time{})
+		if ms != 0 {
 			*into = time.UnixMilli(ms).UTC()
 		}
 		return nil
@@ -109,7 +111,8 @@ func asState(into *letter.State) any {
 // asJSON leaves the zero value for empty text.
 func asJSON[T any](into *T) any {
 	return scanner[string](func(text string) error {
-		if *into = *new(T); text == "" {
+		*into = *new(T)
+		if text == "" {
 			return nil
 		}
 		return json.Unmarshal([]byte(text), into)

@@ -35,7 +35,8 @@ func (tx *txn) log(id letter.ID, job int64, cause Cause, action, detail string) 
 
 func (tx *txn) flushEvents(ctx context.Context) error {
 	rows := tx.events
-	if tx.events = nil; len(rows) == 0 {
+	tx.events = nil
+	if len(rows) == 0 {
 		return nil
 	}
 	first, err := tx.reserve(ctx, "events", len(rows))

@@ -155,7 +155,8 @@ func (x SearchIndex) narrow(ctx context.Context, q *query) error {
 		return err
 	}
 	matching, err := x.match(ctx, expression, manyBlocks+1)
-	if blocks = append(blocks, matching...); err != nil || len(blocks) > manyBlocks {
+	blocks = append(blocks, matching...)
+	if err != nil || len(blocks) > manyBlocks {
 		return err
 	}
 	if uncovered := int64(last)/blockSize + 1 - covered; int64(len(blocks))+uncovered > fewBlocks {

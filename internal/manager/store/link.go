@@ -117,7 +117,8 @@ type candidates struct {
 func (c *candidates) take(linked map[letter.ID]letter.ID) *sent {
 	for len(c.queue) > 0 {
 		s := c.queue[0]
-		if c.queue = c.queue[1:]; s.tries > 1 {
+		c.queue = c.queue[1:]
+		if s.tries > 1 {
 			c.repeated = s
 		}
 		if s.next == 0 && linked[s.id] == 0 {

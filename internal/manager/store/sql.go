@@ -145,7 +145,8 @@ func (tx *txn) insert(ctx context.Context, target string, rows [][]any, onConfli
 	defer closeStatement()
 	for some := range slices.Chunk(rows, perStatement) {
 		if len(some) != prepared {
-			if closeStatement(); err != nil {
+			closeStatement()
+			if err != nil {
 				return err
 			}
 			row := marks(len(some[0]))

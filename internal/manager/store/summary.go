@@ -86,7 +86,8 @@ func (s *Store) Summarise(ctx context.Context, f Filter, limit int) (Summary, er
 	for _, g := range sorted[:min(limit, len(sorted))] {
 		summary.Groups = append(summary.Groups, *g)
 	}
-	if summary.Causes = len(groups); err != nil {
+	summary.Causes = len(groups)
+	if err != nil {
 		return Summary{}, err
 	}
 	return summary, s.addExamples(ctx, summary.Groups)

@@ -139,7 +139,8 @@ func (p *planner) build(ctx context.Context, l *store.Full, promised string) (re
 		out.Content = letter.ContentMark(r)
 	}
 	// With its old time, retention could take the record before anyone reads it.
-	if r.Timestamp = time.Now(); workflow.KeepTimestamp && stamp.UnixMilli() > 0 {
+	r.Timestamp = time.Now()
+	if workflow.KeepTimestamp && stamp.UnixMilli() > 0 {
 		r.Timestamp = stamp
 	}
 	if !kafka.CanWriteTimestamp(r.Timestamp) {

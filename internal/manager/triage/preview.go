@@ -106,7 +106,8 @@ func (s *Service) preview(ctx context.Context, spec store.JobSpec) (*Preview, st
 	}
 	if spec.UpTo == nil {
 		last, err := s.Store.LastID(ctx)
-		if spec.UpTo = &last; err != nil {
+		spec.UpTo = &last
+		if err != nil {
 			return nil, store.Plan{}, err
 		}
 	}

@@ -155,7 +155,8 @@ func (r *runner) run(ctx context.Context) error {
 			}
 			err = r.step(ctx, items)
 		}
-		if restore = err != nil; err == nil {
+		restore = err != nil
+		if err == nil {
 			backoff, r.topicGoneAt = 0, time.Time{}
 			r.say(ctx, "")
 			continue

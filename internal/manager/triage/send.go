@@ -84,7 +84,8 @@ func (r *runner) resend(ctx context.Context, items []store.Item) error {
 func nextWave(flights []flight) (wave, rest []flight) {
 	taken, size := map[int64]bool{}, 0
 	for i, f := range flights {
-		if size += f.record.Size(); i > 0 && (size > waveBytes || f.key != 0 && taken[f.key]) {
+		size += f.record.Size()
+		if i > 0 && (size > waveBytes || f.key != 0 && taken[f.key]) {
 			return flights[:i], flights[i:]
 		}
 		taken[f.key] = true
