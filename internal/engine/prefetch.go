@@ -38,7 +38,7 @@ func prefetchWorks(outputs []*output) {
 	var sum uint64
 	for _, o := range outputs {
 		w := o.work
-		sum += w.seq + uint64(w.slot) + uint64(w.claim.bytes) + uint64(w.size)
+		sum += w.seq + uint64(w.slot) + uint64(w.claim.bytes) + uint64(w.size) + uint64(w.offset) + uint64(o.Size)
 		if w.next != nil {
 			sum += w.next.seq
 		}

@@ -194,11 +194,12 @@ func (o *output) ack() {
 	w := o.work
 	if o.span != nil {
 		o.span.End()
+		o.span = nil
 	}
-	if w.pending > 1 || w.parked != nil {
-		o.Record, o.item = record.Record{}, nil // They may point into a fetch buffer, and the record is to stay.
+	// Unless the record is about to finish, the output must neither pin a fetch buffer nor look unwritten.
+	if w.pending > 1 || w.parked != nil || o.item != nil {
+		*o = output{}
 	}
-	o.work, o.span, o.Retry = nil, nil, nil
 	w.decPending()
 }
 

@@ -15,9 +15,9 @@ import (
 var _ = zerocopy.Header(kgo.RecordHeader{})
 
 // checkTimestamps refuses a batch, as a broker would, if franz-go would write one of its records with another time.
-func checkTimestamps(records []*record.Record) error {
-	for _, r := range records {
-		if !kafka.CanWriteTimestamp(r.Timestamp) {
+func checkTimestamps(records []kgo.Record) error {
+	for i := range records {
+		if !kafka.CanWriteTimestamp(records[i].Timestamp) {
 			return kafka.ErrTimestampRange
 		}
 	}

@@ -71,7 +71,8 @@ func (w *sending) finish() kafka.SendResult {
 }
 
 func (c *client) Send(to kafka.Partition, records []*record.Record, done func(kafka.SendResult)) {
-	if err := checkTimestamps(records); err != nil {
+	w := pack(to, records)
+	if err := checkTimestamps(w.records); err != nil {
 		go done(kafka.SendResult{LastOffset: -1, Err: c.explain(err, fmt.Sprintf("producing to %s[%d]", to.Topic, to.Number))})
 		return
 	}
@@ -83,7 +84,7 @@ func (c *client) Send(to kafka.Partition, records []*record.Record, done func(ka
 	if c.transactional() {
 		c.txn.open.Store(true)
 	}
-	w, cuts := pack(to, records), p.cuts.Load()
+	cuts := p.cuts.Load()
 	answered := func(r *kgo.Record, err error) {
 		if !w.answer(r, err) {
 			return
