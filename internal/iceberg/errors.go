@@ -8,7 +8,6 @@ import (
 	"io/fs"
 	"maps"
 	"net/http"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -206,17 +205,18 @@ type (
 	}
 )
 
-// A library's own words are in lower case and stand between spaces. What it quotes, and paths, names and secrets, mostly do not.
-var (
-	quotedText = regexp.MustCompile(`"[^"]*"|'[^']*'`)
-	plainWord  = regexp.MustCompile(`^([A-Z]?[a-z]{1,15}|EOF|S3|SQL|TLS|HTTP)[:,;.]?$`)
-)
+// troubleWords are the only words of an unknown error that are logged. Any other could be from a record.
+var troubleWords = strings.Fields(`a access already an and at be broken bucket busy by cannot catalog closed commit conflict connection could
+	credentials database deadline denied directory disk does down error exceeded exist exists expired failed file for forbidden found from full granted
+	in invalid is key limit lock locked manifest many metadata missing namespace network no not of on open or out permission quota read refused
+	region request requests reset retry schema server service snapshot space such table the throttled time timed timeout to token too unable
+	unauthorized unavailable unexpected unknown unsupported was write`)
 
-// outline returns the plain words of an error that nothing is known about, with "…" for the rest.
+// outline returns the troubleWords of an error that nothing is known about, with "…" for the rest.
 func outline(err error) string {
-	words := strings.Fields(quotedText.ReplaceAllString(names.Cut(err.Error(), 1000), "…"))
+	words := strings.Fields(names.Cut(err.Error(), 1000))
 	for i, word := range words {
-		if !plainWord.MatchString(word) {
+		if !slices.Contains(troubleWords, strings.TrimRight(strings.ToLower(word), ":,;.")) {
 			words[i] = "…"
 		}
 	}

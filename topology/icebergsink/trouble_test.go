@@ -56,7 +56,7 @@ func TestAnUnknownErrorShowsItsWordsAndNoName(t *testing.T) {
 	c := &icebergtest.Faulty{Catalog: icebergtest.Catalog(t)}
 	f := open(t, creating(c)).count(0, 1)
 	c.Once(icebergtest.OpCommit, func(func() error) error {
-		return errors.New(`lock on "secret" at s3://SECRET/x for user=SECRET was not granted`)
+		return errors.New(`lock on "secret" at s3://SECRET/x for Oslo alice user=SECRET was not granted`)
 	})
 	err := f.Flush(t.Context())
 	wantError(t, err, handlers.ClassOutage, icebergsink.ErrUnavailable, "")

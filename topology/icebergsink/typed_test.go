@@ -257,6 +257,10 @@ func TestAUnionThatGainsOrLosesABranch(t *testing.T) {
 		value(`["string",`+a+`,"long"]`, m{"long": 2})).flush()
 	wantRows(t, c, events, `{"v":{"A":null,"long":null,"string":"new"}}`, `{"v":{"A":null,"long":null,"string":"old"}}`,
 		`{"v":{"A":{"n":1},"long":null,"string":null}}`, `{"v":{"A":null,"long":2,"string":null}}`)
+
+	const place = `{"type":"record","name":"Place","fields":[{"name":"lat","type":"long"},{"name":"long","type":"long"}]}`
+	f = open(t, evolving(icebergtest.Catalog(t))).add(value(place, m{"lat": 1, "long": 2}))
+	f.refuses(value(`"long"`, 7), icebergsink.ErrConversion, `field "v"`)
 }
 
 func TestATypeThatHoldsAListOfItself(t *testing.T) {

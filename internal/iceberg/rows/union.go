@@ -2,6 +2,7 @@ package rows
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/spillway-streams/spillway/internal/base/datum"
 )
@@ -18,6 +19,8 @@ func (c *column) splits(n *node) bool {
 	branches := []datum.Field{{Name: n.declared.Label, Type: n.declared}}
 	if n.union != nil {
 		branches = n.union.Fields
+	} else if slices.ContainsFunc(c.children, cannotBeBranch) {
+		return false
 	}
 	found, label := 0, ""
 	for _, branch := range branches {
@@ -63,4 +66,11 @@ func (c *column) likeness(t *datum.Type) (score int) {
 		return 1
 	}
 	return 0
+}
+
+var unnamedTypes = strings.Fields("array boolean bytes double float int integer long map number object string")
+
+// cannotBeBranch reports whether a column is surely a record's own field, such as lat beside long.
+func cannotBeBranch(c *column) bool {
+	return c.shape != shapeStruct && !slices.Contains(unnamedTypes, c.field.Name)
 }
