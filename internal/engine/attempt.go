@@ -212,7 +212,7 @@ func (j *attemptJob) emit(node *graph.Node, r record.Record, item any) error {
 		j.postponed = true
 		return errNoRoom
 	}
-	w.outputs = append(w.outputs, output{})
+	w.outputs = slices.Grow(w.outputs, 1)[:len(w.outputs)+1] // Its room has been cleared.
 	o := &w.outputs[len(w.outputs)-1]
 	o.Record, o.Size, o.Hash, o.Spread, o.work, o.node, o.item = r, size, hash, r.Key == nil, w, node, item
 	return nil

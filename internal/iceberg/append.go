@@ -50,7 +50,8 @@ func (t *Table) Append(ctx context.Context, plan func() (Addition, error)) error
 		if err := a.write(ctx, addition.Rows); err != nil {
 			return t.failedWrite(err)
 		}
-		if failed = a.commit(ctx, addition.Properties); failed == nil {
+		failed = a.commit(ctx, addition.Properties)
+		if failed == nil {
 			t.expire(ctx)
 			return nil
 		}
@@ -162,7 +163,8 @@ func (a *appender) review() {
 			displaced = a.parent == nil && snapshot.SequenceNumber == 1
 			break
 		}
-		if displaced = a.parent != nil && *parent == a.parent.SnapshotID; displaced {
+		displaced = a.parent != nil && *parent == a.parent.SnapshotID
+		if displaced {
 			break
 		}
 		snapshot = a.Current.SnapshotByID(*parent)

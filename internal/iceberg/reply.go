@@ -21,7 +21,8 @@ func restReply(err error) (status int, own bool) {
 		}
 		if several, ok := err.(interface{ Unwrap() []error }); ok {
 			for _, inner := range several.Unwrap() {
-				if status, own = restReply(inner); status != 0 {
+				status, own = restReply(inner)
+				if status != 0 {
 					return status, own
 				}
 			}

@@ -69,7 +69,8 @@ func (s *values) Encode(ctx context.Context, field serde.Field, v Value) ([]byte
 	dropHeader(field)
 	indexes := v.kind.Indexes()
 	if at.indexes != nil {
-		if indexes = at.indexes[v.Name()]; indexes == nil {
+		indexes = at.indexes[v.Name()]
+		if indexes == nil {
 			return nil, codec.Refuse(ErrInvalidSchema, "the registry's copy of it has no message %s", v.Name())
 		}
 	}
@@ -127,8 +128,10 @@ func (c *Client) read(ctx context.Context, from origin, header, data []byte, onl
 			return Value{}, err
 		}
 	}
-	if v.payload = rest; header != nil {
-		if v.payload = data; len(rest) > 0 {
+	v.payload = rest
+	if header != nil {
+		v.payload = data
+		if len(rest) > 0 {
 			return Value{}, codec.Refuse(serde.ErrMalformed, "its schema header has %d bytes too many", len(rest))
 		}
 	}

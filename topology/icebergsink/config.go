@@ -191,7 +191,8 @@ func (c *checker) routes(given *Config, routed bool) {
 	for _, match := range given.Matches {
 		pattern, err := regexp.Compile(match.Pattern)
 		c.refuse(err != nil, "the pattern for %q: %w", match.Table, err)
-		if match.Table = c.table(match.Table); err == nil {
+		match.Table = c.table(match.Table)
+		if err == nil {
 			pattern.Longest()
 		}
 		c.Matches, c.patterns, c.fixed = append(c.Matches, match), append(c.patterns, pattern), append(c.fixed, match.Table)

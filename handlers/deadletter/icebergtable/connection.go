@@ -58,7 +58,8 @@ func (c *Connection) Open(ctx context.Context) (catalog.Catalog, error) {
 		err = errors.Join(ctx.Err(), closeCatalog(opened))
 	}
 	if err != nil {
-		if release(); errors.Is(err, rest.ErrBadRequest) {
+		release()
+		if errors.Is(err, rest.ErrBadRequest) {
 			return nil, fmt.Errorf("%w: %w", tables.Misconfigured(errors.New("the catalog refused the settings; check its warehouse")), err)
 		}
 		return nil, tables.Trouble("connecting to the catalog", err)
@@ -79,7 +80,8 @@ func (c *Connection) Close() error {
 	c.lock <- struct{}{}
 	defer func() { <-c.lock }()
 	opened := c.opened
-	if c.opened, c.closed = nil, true; opened == nil {
+	c.opened, c.closed = nil, true
+	if opened == nil {
 		return nil
 	}
 	defer c.release()

@@ -93,7 +93,8 @@ func (e *encoder) object(c *column, at int) *Error {
 		position := c.lookup(n.name, next)
 		if position < 0 && e.options.IgnoreUnknown {
 			// A name in another case is no unknown field. Dropping it would leave its column null.
-			if position = c.lookupFolded(n.name); position >= 0 && e.doc.child(at, c.children[position].field.Name) >= 0 {
+			position = c.lookupFolded(n.name)
+			if position >= 0 && e.doc.child(at, c.children[position].field.Name) >= 0 {
 				position = -1
 			}
 		}
@@ -162,7 +163,8 @@ func (e *encoder) items(c *column, at int) *Error {
 	for range e.doc.children(at) {
 		count++
 	}
-	if e.weight += count * item.width; e.weight > maxWeight && !e.doc.Trusted {
+	e.weight += count * item.width
+	if e.weight > maxWeight && !e.doc.Trusted {
 		return refuse("with a null in each absent column, the row would take over %d MiB", maxWeight>>20)
 	}
 	e.out = binary.AppendUvarint(e.out, uint64(count))

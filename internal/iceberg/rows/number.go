@@ -36,7 +36,8 @@ func parseExact(text string) exact {
 	}
 	whole, fraction, _ := strings.Cut(text, ".")
 	all := strings.TrimLeft(whole+fraction, "0")
-	if e.digits = strings.TrimRight(all, "0"); e.digits == "" {
+	e.digits = strings.TrimRight(all, "0")
+	if e.digits == "" {
 		return exact{}
 	}
 	e.exponent += len(all) - len(e.digits) - len(fraction)

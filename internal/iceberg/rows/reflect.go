@@ -46,7 +46,8 @@ func (d *Document) walk(name string, v reflect.Value, depth int) *Error {
 	}
 	switch {
 	case v.Kind() == reflect.Bool:
-		if n.kind = kindBool; v.Bool() {
+		n.kind = kindBool
+		if v.Bool() {
 			n.num = 1
 		}
 	case v.CanInt():
@@ -107,7 +108,8 @@ func (d *Document) walkSpecial(n node, v reflect.Value, depth int) *Error {
 	case *time.Duration:
 		n.kind, n.num = kindDuration, int64(*value)
 	case *json.Number:
-		if n.kind, n.text = kindNumber, string(*value); !isNumber(n.text) {
+		n.kind, n.text = kindNumber, string(*value)
+		if !isNumber(n.text) {
 			return refuse("its json.Number is not a number")
 		}
 	case *big.Int:

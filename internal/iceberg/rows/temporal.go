@@ -77,7 +77,8 @@ func (o *Options) instantOf(t iceberg.Type, n *node, zoned bool) (time.Time, *Er
 	if nanos, whole := e.scaled(0); ok && whole {
 		return time.Unix(0, nanos), nil
 	}
-	if e.exponent -= 3; o.TruncateTimes {
+	e.exponent -= 3
+	if o.TruncateTimes {
 		e = e.cut()
 	}
 	if micros, whole := e.scaled(0); ok && whole {
@@ -157,7 +158,8 @@ func dateOf(n *node) (int64, *Error) {
 		}
 		seconds = date.Unix()
 	case kindInstant:
-		if seconds = n.num + int64(n.zone); seconds%secondsADay != 0 || n.nanos != 0 {
+		seconds = n.num + int64(n.zone)
+		if seconds%secondsADay != 0 || n.nanos != 0 {
 			return 0, refuse("a column of type date would lose its time of day")
 		}
 	default:

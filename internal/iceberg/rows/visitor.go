@@ -98,7 +98,8 @@ func (v *visitor) begin(at datum.Item, kind kind) {
 	if v.depth+len(v.open) > MaxDepth {
 		v.fail(at, tooDeep())
 	}
-	if v.add(at, node{kind: kind}); v.err == nil {
+	v.add(at, node{kind: kind})
+	if v.err == nil {
 		v.open = append(v.open, len(v.doc.nodes)-1)
 	}
 }
@@ -115,7 +116,8 @@ func (v *visitor) JSON(at datum.Item, text string) {
 		return
 	}
 	index := len(v.doc.nodes)
-	if v.fail(at, v.doc.parse(at.Name, text, v.depth+len(v.open))); v.err != nil {
+	v.fail(at, v.doc.parse(at.Name, text, v.depth+len(v.open)))
+	if v.err != nil {
 		return
 	}
 	v.doc.describe(index, at.Type)
@@ -130,7 +132,8 @@ func (d *Document) describe(index int, t *datum.Type) {
 	if t != nil && t.Kind == datum.Union && n.kind != kindNull {
 		n.union, t = t, jsonBranch(t, n.kind)
 	}
-	if n.declared = t; t == nil {
+	n.declared = t
+	if t == nil {
 		n.union = nil
 		return
 	}

@@ -48,10 +48,11 @@ func (r *reader) rule(node *yaml.Node, w *Workflow, c *Config) {
 		"filter": func(node *yaml.Node) {
 			if node.Kind == yaml.MappingNode {
 				inline = new(r.filter(node))
-			} else if r.text(&rule.Filter)(node); rule.Filter != "" {
-				if _, exists := c.Filters[rule.Filter]; !exists {
-					r.fail(node, "there is no filter %q under filters", rule.Filter)
-				}
+				return
+			}
+			r.text(&rule.Filter)(node)
+			if _, exists := c.Filters[rule.Filter]; !exists && rule.Filter != "" {
+				r.fail(node, "there is no filter %q under filters", rule.Filter)
 			}
 		},
 		"action": parsed(r, &rule.Action, func(text string) (store.Action, error) {

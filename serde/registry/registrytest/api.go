@@ -200,7 +200,8 @@ func (s *Server) gather(subject string, schema sr.Schema, seen map[sr.SchemaRefe
 		}
 		if seen[reference] == nil {
 			var stored sr.SubjectSchema
-			if s.query("/subjects/%s/versions/"+strconv.Itoa(reference.Version), reference.Subject, &stored); stored.Version == 0 {
+			s.query("/subjects/%s/versions/"+strconv.Itoa(reference.Version), reference.Subject, &stored)
+			if stored.Version == 0 {
 				return nil, fmt.Errorf("reference %q: subject %q has no version %d", reference.Name, reference.Subject, reference.Version)
 			}
 			inner, err := s.gather(reference.Subject, stored.Schema, seen)

@@ -69,7 +69,8 @@ func (s *Server) runScript(w http.ResponseWriter, req *http.Request) bool {
 	s.mu.Lock()
 	for _, rule := range s.rules {
 		if rule.matches(req) && (rule.script.Answer == nil || chosen == nil) {
-			if rule.hits++; rule.script.Answer != nil {
+			rule.hits++
+			if rule.script.Answer != nil {
 				chosen = rule
 			}
 		}

@@ -198,7 +198,8 @@ func (r *avroReader) skipContainer(node *avroNode, depth int) bool {
 				return false
 			}
 			if len(r.data) == start {
-				if empty++; empty > maxEmptyItems {
+				empty++
+				if empty > maxEmptyItems {
 					r.err = Refuse(ErrOverLimit, "it has an array of more than %d items that take no bytes", maxEmptyItems)
 					return false
 				}

@@ -21,7 +21,8 @@ func (t *AvroType) JSON(payload []byte) ([]byte, error) {
 	p := avroPrinter{in: avroReader{data: t.body(payload)}}
 	p.quoter = json.NewEncoder(&p.out)
 	p.quoter.SetEscapeHTML(false)
-	if p.print(t.node); p.out.Len() > maxJSON {
+	p.print(t.node)
+	if p.out.Len() > maxJSON {
 		return nil, jsonTooLong()
 	}
 	return p.out.Bytes(), nil

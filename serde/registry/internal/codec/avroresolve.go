@@ -49,7 +49,8 @@ func (known avroPlanner) plan(writer, reader *avroNode) *avroPlan {
 		return p
 	}
 	if reader.kind == avroUnion {
-		if p.branch = reader.branchFor(writer); p.branch < 0 {
+		p.branch = reader.branchFor(writer)
+		if p.branch < 0 {
 			p.problem = fmt.Sprintf("the reader's union has no branch for %s", writer.name)
 			return p
 		}

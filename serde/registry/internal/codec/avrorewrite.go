@@ -189,7 +189,8 @@ func (r *avroRewrite) blob(p *avroPlan, b []byte) bool {
 		}
 		value := avro.RatFromBytes(digits, scale)
 		var fits bool
-		if b, fits = p.reader.encodeDecimal(value); !fits {
+		b, fits = p.reader.encodeDecimal(value)
+		if !fits {
 			r.keep(value)
 			b, _ = p.reader.encodeDecimal(new(big.Rat))
 		}

@@ -80,7 +80,8 @@ func ReadIndexes(data []byte) ([]int, []byte, error) {
 	if n <= 0 || count < 0 || count > maxIndexes {
 		return nil, nil, malformed("its count of Protobuf indexes is missing, or not 0 to %d", maxIndexes)
 	}
-	if data = data[n:]; count == 0 {
+	data = data[n:]
+	if count == 0 {
 		return firstMessage, data, nil
 	}
 	indexes := make([]int, count)

@@ -71,7 +71,8 @@ func (j *jsonTypes) describe(schemas []*jsonschema.Schema) *datum.Type {
 	case 0:
 		return nil
 	case 1:
-		if t = union.Fields[0].Type; names[0] == "object" {
+		t = union.Fields[0].Type
+		if names[0] == "object" {
 			t.Label = "" // An object may have a property of any name, so a struct column is always the object's own.
 		}
 	}
@@ -124,7 +125,8 @@ func kindsOf(schema *jsonschema.Schema, known map[*jsonschema.Schema][]string) (
 		return kinds
 	}
 	for _, inner := range alongside(schema) {
-		if kinds = kindsOf(inner, known); kinds != nil {
+		kinds = kindsOf(inner, known)
+		if kinds != nil {
 			return kinds
 		}
 	}
@@ -217,7 +219,8 @@ func (j *jsonTypes) fillObject(t *datum.Type, parts []*jsonschema.Schema) {
 	}
 	slices.SortFunc(others, func(a, b *jsonschema.Schema) int { return cmp.Compare(a.Location, b.Location) })
 	if len(properties) == 0 {
-		if t.Elem = j.describe(others); t.Elem != nil {
+		t.Elem = j.describe(others)
+		if t.Elem != nil {
 			t.Kind, t.Key = datum.Map, stringType
 		}
 		return
@@ -242,7 +245,8 @@ func (j *jsonTypes) agreed(parts []*jsonschema.Schema, keyword string) string {
 			texts = append(texts, text)
 		}
 	}
-	if texts = slices.Compact(texts); len(texts) != 1 {
+	texts = slices.Compact(texts)
+	if len(texts) != 1 {
 		return ""
 	}
 	return texts[0]

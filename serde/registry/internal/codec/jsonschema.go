@@ -75,7 +75,8 @@ func newValidator(source *Source) (*validator, error) {
 	// The format is the one hook that runs before a subschema's children. Taking it over also
 	// leaves "format" an annotation, as it is in recent drafts and in Confluent's Python client.
 	hook := &jsonschema.Format{Name: "steps", Validate: func(any) error {
-		if v.steps--; v.steps < 0 {
+		v.steps--
+		if v.steps < 0 {
 			return errOutOfSteps
 		}
 		return nil

@@ -111,7 +111,8 @@ func (s *ProtobufSchema) Type(indexes []int, _ []byte) (Type, error) {
 	var found *ProtobufType
 	messages := s.declaring.Messages()
 	for _, index := range indexes {
-		if found = nil; index >= messages.Len() {
+		found = nil
+		if index >= messages.Len() {
 			break
 		}
 		found, messages = s.types[messages.Get(index).FullName()], messages.Get(index).Messages()
@@ -195,7 +196,8 @@ func (t *ProtobufType) print(message protoreflect.Message) ([]byte, error) {
 		}
 		if inner, ok := last.Value.Interface().(protoreflect.Message); ok && inner.Descriptor().FullName() == anyMessage {
 			t.wrapUnknown(inner)
-			if size += proto.Size(inner.Interface()); size > maxJSON {
+			size += proto.Size(inner.Interface())
+			if size > maxJSON {
 				return protorange.Terminate
 			}
 		}

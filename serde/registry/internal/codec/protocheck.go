@@ -32,7 +32,8 @@ func (w *protoWalk) message(message protoreflect.MessageDescriptor, data []byte,
 		if n < 0 || number > protowire.MaxValidNumber {
 			return nil, malformed("a Protobuf tag is cut short or not valid")
 		}
-		if data = data[n:]; wire == protowire.EndGroupType && number == group {
+		data = data[n:]
+		if wire == protowire.EndGroupType && number == group {
 			return data, nil
 		}
 		if !w.spend() {
@@ -52,12 +53,14 @@ func (w *protoWalk) message(message protoreflect.MessageDescriptor, data []byte,
 			if n < 0 {
 				return nil, cutShort(field)
 			}
-			if data = data[n:]; number <= anyValField {
+			data = data[n:]
+			if number <= anyValField {
 				last[number] = content
 			}
 			err = w.content(field, content, depth, strict)
 		default:
-			if n = protowire.ConsumeFieldValue(number, wire, data); n < 0 {
+			n = protowire.ConsumeFieldValue(number, wire, data)
+			if n < 0 {
 				return nil, cutShort(field)
 			}
 			data = data[n:]
@@ -116,7 +119,8 @@ func (w *protoWalk) content(field protoreflect.FieldDescriptor, content []byte, 
 		if n < 0 {
 			return cutShort(field)
 		}
-		if content = content[n:]; !w.spend() {
+		content = content[n:]
+		if !w.spend() {
 			return w.tooMany()
 		}
 	}
