@@ -178,9 +178,10 @@ func (m member) position(partition kafka.Partition, committed int64, offsets kaf
 	err := fmt.Errorf("%w: group %s is at offset %d of %s[%d], which runs from %d to %d",
 		handlers.ErrOffsetOutOfRange, m.subscription.Group, committed, partition.Topic, partition.Number, offsets.Start, offsets.End)
 	s, position := m.stream, offsets.Start
-	if s.Plan.Reset == NoReset {
+	switch s.Plan.Reset {
+	case NoReset:
 		return 0, errinfo.Plain(fmt.Errorf("%w; move the group's offset, or set OutOfRange to accept the gap", err))
-	} else if s.Plan.Reset == ResetToEnd {
+	case ResetToEnd:
 		position = offsets.Stable
 	}
 	err = errinfo.Plain(fmt.Errorf("%w; going on from %d, which passes over %d offsets", err, position, max(position-committed, 0)))
