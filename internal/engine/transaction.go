@@ -124,6 +124,7 @@ func (x *transactional) step() {
 			x.moveTo(committing)
 		} else {
 			x.moveTo(idle)
+			s.clock.WakeAt(s.clock.Now) // Records of another kind may be waiting for the next transaction.
 		}
 	}
 	if x.sending() {
