@@ -30,7 +30,7 @@ type handlerJob struct {
 	queue     *outputQueue
 	ctx       context.Context
 	cancel    context.CancelFunc
-	questions []question
+	questions []*question
 }
 
 // question is all that the job knows about one output, and its answer.
@@ -84,7 +84,7 @@ func (b *outbox) cancelHandlers() {
 }
 
 func (j *handlerJob) concernsDraining() bool {
-	return slices.ContainsFunc(j.questions, func(q question) bool { return isDraining(q.output) })
+	return slices.ContainsFunc(j.questions, func(q *question) bool { return isDraining(q.output) })
 }
 
 // add adds a question for each output that may reach the handler, and returns how many outputs it has looked at.
@@ -95,7 +95,7 @@ func (j *handlerJob) add(r refusal) int {
 	}
 	for i, o := range r.outputs {
 		if i == 0 || (!o.isLetter() && !s.clock.Now.Before(o.Retry.DueAt())) {
-			j.questions = append(j.questions, question{
+			j.questions = append(j.questions, &question{
 				output: o, failure: o.describe(r.err), span: o.work.openSpan(), queue: r.queue, outage: &outage,
 				alone: r.alone, mayExist: o.mayExist || errors.Is(r.err, handlers.ErrUnconfirmed),
 			})
@@ -122,8 +122,7 @@ func (o *output) describe(err error) *handlers.Failure {
 }
 
 func (j *handlerJob) run() {
-	for i := range j.questions {
-		q := &j.questions[i]
+	for _, q := range j.questions {
 		q.decision = j.decide(q)
 		if d := q.decision; d == nil || d.Waits || (!d.GoesOn() && d.Action() != handlers.ActionRetry) {
 			return
